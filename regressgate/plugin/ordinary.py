@@ -22,6 +22,6 @@ def set_aside_hooks(plugin: object, config: pytest.Config) -> None:
     """If it is one of the project's own. Its other hooks stay, since they may start and stop things."""
     if not is_projects_own(plugin, config):
         return
-    for hook in (getattr(config.hook, f"pytest_{name}") for name in _ITEM_HOOKS):
+    for hook in (getattr(config.pluginmanager.hook, f"pytest_{name}") for name in _ITEM_HOOKS):
         if any(each.plugin is plugin for each in hook.get_hookimpls()):
             hook._remove_plugin(plugin)
