@@ -51,6 +51,9 @@ class Scratch:
         """As in a user's environment. It costs a second a run, so the default is our plugin alone."""
         del self.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"], self.env["PYTEST_PLUGINS"]
 
+    def add_to_path(self, folder):
+        self.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), self.env.get("PYTHONPATH")]))
+
     def write(self, name, text):
         path = self.root / name
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """The names that users' programs are written against. A line of surface.txt may be added, but never lost."""
 
 import argparse
+import ast
 import dataclasses
 import importlib
 import inspect
@@ -25,6 +26,8 @@ from tests.golden import expected
 from tests.traces.samples import FILES
 
 ROOT = Path(__file__).parents[1]
+MODEL_MODULES = ("subject", "fields", "errors", "profile", "work", "located", "workload", "kernel", "report")
+ADD_ON_MODULES = ("workloads", "profilers", "traces", *(f"model.{name}" for name in MODEL_MODULES))
 
 
 def python_names():
@@ -38,6 +41,42 @@ def python_names():
             yield from (f"python: {name}.{field.name}" for field in dataclasses.fields(value))
         else:
             yield f"python: {name}"
+
+
+def defined_names(module):
+    for node in ast.parse(inspect.getsource(module)).body:
+        for target in getattr(node, "targets", [getattr(node, "target", node)]):
+            yield getattr(target, "name", None) or getattr(target, "id", "_")
+
+
+def parameters(name, function):
+    for at, parameter in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else f"argument {at + 1}"
+        optional = "" if parameter.default is parameter.empty else ", optional"
+        yield f"{name}: {place} {parameter.name}{optional}"
+
+
+def members(name, value):
+    yield name
+    if inspect.isfunction(value):
+        yield from parameters(name, value)
+    if not inspect.isclass(value) or not value.__module__.startswith("regressgate."):
+        return
+    if dataclasses.is_dataclass(value) or "__init__" in vars(value) or hasattr(value, "_fields"):
+        yield from parameters(name, value)
+    fields = {*getattr(value, "__dataclass_fields__", ()), *getattr(value, "_fields", ())}
+    for attribute, inner in vars(value).items():
+        if not attribute.startswith("_") and attribute not in fields:
+            yield from members(f"{name}.{attribute}", inner)
+
+
+def add_on_names():
+    for path in ADD_ON_MODULES:
+        module = importlib.import_module(f"regressgate.{path}")
+        for name in sorted(getattr(module, "__all__", None) or defined_names(module)):
+            if not name.startswith("_"):
+                yield from members(f"add-on: {path}.{name}", getattr(module, name))
+    yield from members("add-on: cli.main", main)
 
 
 def flags():
@@ -104,10 +143,31 @@ def action_keys():
     return [f"action: {part}.{name}" for part in ("inputs", "outputs") for name in action.get(part, ())]
 
 
+def lost_lines(path, lines):
+    return sorted(set(path.read_text("utf-8").splitlines()) - set(lines))
+
+
+def pin(path, lines):
+    """Checked before `UPDATE_GOLDEN=1` may write, so that it can only add lines."""
+    assert lost_lines(path, lines) == [], "Users' programs rely on these. Put them back."
+    text = "".join(f"{line}\n" for line in lines)
+    assert text == expected(path, text)
+
+
 def test_the_public_surface_is_the_pinned_one(capsys):
     parts = (python_names(), flags(), pytest_options(), yaml_keys(), report_fields(), action_keys())
-    text = "".join(f"{line}\n" for part in (*parts, shown_fields(capsys)) for line in part)
-    assert text == expected(Path(__file__).with_name("surface.txt"), text)
+    lines = [line for part in (*parts, shown_fields(capsys), add_on_names()) for line in part]
+    pin(Path(__file__).with_name("surface.txt"), lines)
+
+
+def test_updating_the_golden_files_adds_a_line_and_refuses_to_drop_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("UPDATE_GOLDEN", "1")
+    path = tmp_path / "surface.txt"
+    path.write_text("old\n")
+    pin(path, ["old", "new"])
+    with pytest.raises(AssertionError, match="old"):
+        pin(path, ["new", "renamed"])
+    assert path.read_text() == "old\nnew\n"
 
 
 @pytest.mark.parametrize("part", [flags, pytest_options, action_keys])
