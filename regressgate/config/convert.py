@@ -28,6 +28,10 @@ _SHELL_OPERATOR = re.compile(r"[|&;<>`]+|\n|\$[({]?")
 class _WrongShapeError(NodeError):
     """The value is another sort of thing altogether, so another member of a union may fit it."""
 
+    def __init__(self, line: int, key: str, problem: str) -> None:
+        super().__init__(line, f"{key} {problem}")
+        self.key = key
+
 
 def convert(node: Node, hint: Any, key: str) -> Any:
     """`key` is the dotted name for messages."""
@@ -75,7 +79,7 @@ def _wrong(node: Node, key: str, wanted: str) -> NodeError:
     found = "a list" if isinstance(node.value, tuple) else "a mapping"
     if isinstance(node.value, str):
         found = "empty" if node.is_null else f"'{node.value}'"
-    return _WrongShapeError(node.line, f"{key} must be {wanted}, but it is {found}.")
+    return _WrongShapeError(node.line, key, f"must be {wanted}, but it is {found}.")
 
 
 def _mapping(node: Node, key: str, wanted: str = "a mapping of `key: value`") -> Mapping[str, Node]:
@@ -166,14 +170,15 @@ def _union(node: Node, members: tuple[Any, ...], key: str) -> Any:
                 return convert(node, member, key)
             except _WrongShapeError as error:
                 errors.append(error)
-    raise next((error for error in errors if f"{key}." in str(error)), errors[-1])
+    # A member that failed at an inner key had the right shape, so its error says the most.
+    raise next((error for error in errors if error.key != key), errors[-1])
 
 
 def _choice(node: Node, choices: tuple[Any, ...], key: str) -> Any:
     names = {str(choice).lower(): choice for choice in choices}
     text = _scalar(node, str, key)
     if text.lower() not in names:
-        raise _WrongShapeError(node.line, f"{key} cannot be '{text}'. {suggest(text, names)}")
+        raise _WrongShapeError(node.line, key, f"cannot be '{text}'. {suggest(text, names)}")
     return names[text.lower()]
 
 

@@ -39,6 +39,7 @@ def merge_reports(reports: Sequence[Report]) -> Report:
     if not workloads and not errors:
         errors.append("No shard judged a workload. Check the selection that the shards were given.")
     bases = _distinct(report.base_commit for report in reports)
+    machines = _distinct(each for report in reports for each in report.machines or [report.machine])
     merged = replace(
         reports[0],
         shard=None,
@@ -46,7 +47,8 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         dirty=any(report.dirty for report in reports),
         strict=any(report.strict for report in reports),
         complete=all(report.complete for report in reports),
-        machine="; ".join(_distinct(report.machine for report in reports)) or None,
+        machine="; ".join(machines) or None,
+        machines=machines,
         errors=_distinct(errors),
         notes=_distinct(note for report in reports for note in report.notes),
         edits=_distinct(edit for report in reports for edit in report.edits),

@@ -19,7 +19,7 @@ from regressgate.measure.code import (
 from regressgate.measure.git import is_shallow
 from regressgate.measure.sampler import Sampler
 from regressgate.model.baseline import Baseline
-from regressgate.model.benchmark import BENCHMARK_KIND, NO_SUCH_TEST
+from regressgate.model.benchmark import BENCHMARK_KIND, NoSuchTestError
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.report import Comparison
 from regressgate.model.workload import Workload
@@ -44,8 +44,9 @@ def against_commit(bench: Bench, workloads: Sequence[Workload], commit: str) -> 
             yield first_look(bench, workload, lacking)
             continue
         old, new = (baseline_digest(project.baselines, workload.id) for project in (base, bench.project))
-        comparison = _pair(bench, workload, commit, at / len(workloads), new not in (None, old))
-        if comparison.reason == f"On base: {NO_SUCH_TEST}":  # its module imports only once it is built
+        try:
+            comparison = _pair(bench, workload, commit, at / len(workloads), new not in (None, old))
+        except NoSuchTestError:  # its module imports only once it is built
             comparison = first_look(bench, workload, lacking)
         yield apply_acceptance(comparison, bench.project, base.root)
 
@@ -61,7 +62,7 @@ def against_baselines(bench: Bench, workloads: Sequence[Workload]) -> Iterator[C
         except RegressgateError as error:
             yield unmeasured(workload, error)
             continue
-        comparison = _pair(bench, workload, commit, at / len(workloads), False)
+        comparison = _pair(bench, workload, commit, at / len(workloads), False, may_be_new=False)
         yield apply_acceptance(replace(comparison, notes=(*comparison.notes, *notes)), bench.project, None)
 
 
@@ -75,12 +76,21 @@ def same_libraries_note(bench: Bench, commits: set[str]) -> list[str]:
     return [note] if files else []
 
 
-def _pair(bench: Bench, workload: Workload, commit: str, done: float, output_may_differ: bool) -> Comparison:
+def _pair(
+    bench: Bench,
+    workload: Workload,
+    commit: str,
+    done: float,
+    output_may_differ: bool,
+    may_be_new: bool = True,
+) -> Comparison:
     try:
         bench.progress(f"{workload.id}: preparing base", done)
         sampler = Sampler(bench.workers, [bench.sides.base(workload, commit), bench.sides.head(workload)])
         comparison = settle(bench, sampler, done=done, output_may_differ=output_may_differ)
     except RegressgateError as error:
+        if isinstance(error, NoSuchTestError) and error.side == "base" and may_be_new:
+            raise
         comparison = unmeasured(workload, error)
     return replace(comparison, base_commit=commit)
 

@@ -40,7 +40,7 @@ def _unfit(report: Report) -> str | None:
             "tracked files differed from the commit when it was measured, so its times belong to no commit. "
             "Commit or undo the changes, and run the gate again."
         )
-    if "; " in report.machine:
+    if len(report.machines) > 1:
         return "its shards ran on different hardware. Record the folder that holds the shards' own reports."
     return None
 

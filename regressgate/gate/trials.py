@@ -35,7 +35,7 @@ class Checkouts(contextlib.ExitStack):
             try:
                 side = stack.enter_context(self._bench.sides.passing(self._workload, commit))
             except GitError as error:  # such as a submodule's commit that was never fetched
-                raise WorkloadError(f"On {commit[:10]}: {error}") from None
+                raise WorkloadError(str(error)).on(commit[:10]) from None
             self._live[commit] = side, stack
         self._live[commit] = self._live.pop(commit)
         if len(self._live) > _KEPT_CHECKOUTS:
@@ -97,8 +97,8 @@ class PairedTrials:
         except DeviceAbsentError:
             raise
         except WorkloadError as error:
-            commit = before if str(error).startswith(f"On {before[:10]}: ") else after
-            self.skipped[commit] = str(error).removeprefix(f"On {commit[:10]}: ")
+            commit = before if error.side == before[:10] else after
+            self.skipped[commit] = str(error.on(None))
 
 
 def evidence_of(sampler: Sampler) -> tuple[Evidence, Evidence]:

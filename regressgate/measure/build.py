@@ -33,6 +33,5 @@ def build(side: Side) -> None:
         if status != 0:
             outcome = "timed out" if status is None else f"exited with status {status}"
             log.seek(max(log.tell() - 4000, 0))
-            raise WorkloadError(
-                f"On {side.label}: `{command}` {outcome}.\n{log.read().decode(errors='replace')}"
-            )
+            said = log.read().decode(errors="replace")
+            raise WorkloadError(f"`{command}` {outcome}.\n{said}").on(side.label)

@@ -37,8 +37,10 @@ def blaming(label: str | None) -> Iterator[None]:
         yield
     except DeviceAbsentError:
         raise
+    except WorkloadError as error:
+        raise error.on(label) from None
     except RegressgateError as error:
-        raise WorkloadError(f"On {label}: {error}" if label else str(error)) from None
+        raise WorkloadError(str(error)).on(label) from None
 
 
 class Session:

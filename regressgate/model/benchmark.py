@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from regressgate.model.errors import WorkloadError
+
 BENCHMARK_KIND = "pytest-benchmark"
 OPTIONS_VARIABLE = "_REGRESSGATE_PYTEST_OPTIONS"  # from the gate's pytest to those in its workers
-NO_SUCH_TEST = "pytest does not collect this test."
 
 _LONGEST_TEXT = 8000
+
+
+class NoSuchTestError(WorkloadError):
+    """pytest does not collect the workload's test on this side."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,17 @@ class SettingError(RegressgateError):
 class WorkloadError(RegressgateError):
     """One workload could not be measured. It costs that workload an `error`, and the run goes on."""
 
+    side: str | None = None  # the label of the side that failed, where there are two
+
+    def __str__(self) -> str:
+        if self.side is None:
+            return super().__str__()
+        return f"On {self.side}: {super().__str__()}"
+
+    def on(self, side: str | None) -> "WorkloadError":
+        self.side = side
+        return self
+
 
 class DeviceAbsentError(WorkloadError):
     """The workload's device is not in this machine, so the workload is `skipped`."""

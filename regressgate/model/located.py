@@ -42,6 +42,7 @@ class Calls:
     allocated_bytes: float = 0
     via: str | None = None  # the op that the code called, when this one runs inside it
     domain: Domain = "cpu"
+    is_own: bool = False  # the op is one of the user's functions, which is then the stack's first frame
 
 
 @dataclass(frozen=True)

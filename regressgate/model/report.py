@@ -91,6 +91,7 @@ class Report:
     dirty: bool = False  # head includes uncommitted changes
     labels: tuple[str, str] = ("base", "head")
     machine: str | None = None
+    machines: tuple[str, ...] = ()  # of the shards, in a merged report; `machine` names them all
     strict: bool = False
     complete: bool = True  # False when the run was interrupted
     shard: tuple[int, int] | None = None  # (K, N), K from 1

@@ -34,4 +34,5 @@ def locate_functions(
             stack = tuple(Frame(file, each[1], False) for each in outward if (file := files[each[0]]))
             first_own = next((at for at, each in enumerate(outward) if files[each[0]]), 0)
             via = names[outward[first_own - 1]] if first_own > 1 else None
-            yield Calls(names[function], Place(stack), calls, seconds * 1e9, via=via)
+            is_own = bool(files[function[0]])
+            yield Calls(names[function], Place(stack), calls, seconds * 1e9, via=via, is_own=is_own)

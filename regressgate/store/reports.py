@@ -1,5 +1,6 @@
 """`report.json`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from regressgate.model.errors import RegressgateError
@@ -16,4 +17,10 @@ def save_report(folder: Path, report: Report) -> None:
 def load_report(folder: Path) -> Report:
     if folder.is_file():
         raise RegressgateError(f"{folder} is a file. Name the folder that holds {REPORT_FILE}.")
-    return read_json(folder / REPORT_FILE, Report, REPORT_FORMAT, "Run `pytest --regressgate` to write one.")
+    report = read_json(
+        folder / REPORT_FILE, Report, REPORT_FORMAT, "Run `pytest --regressgate` to write one."
+    )
+    joined = (report.machine or "").split("; ")
+    if len(joined) > 1 and not report.machines:  # merged before `machines` was a field
+        return replace(report, machines=tuple(joined))
+    return report

@@ -12,12 +12,13 @@ import pytest
 from _pytest.runner import runtestprotocol
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from regressgate.model.benchmark import NO_SUCH_TEST, Problem
+from regressgate.model.benchmark import NoSuchTestError, Problem
 from regressgate.model.subject import Site, Subject
 from regressgate.worker.inner_pytest import InnerPytest, problem_of
 from regressgate.workloads.benchmark_subject import BenchmarkSubject
 
 _FAILURES = {"setup": "Its fixtures failed", "call": "The test failed", "teardown": "Its teardown failed"}
+_NOT_COLLECTED = "pytest does not collect this test."
 _UNUSED = Problem("The test passed without calling `benchmark`, so there is nothing to time.", skipped=True)
 
 
@@ -25,12 +26,14 @@ def run_test(site: Site, measure: Callable[[Subject], None]) -> Problem | None:
     runner = _Runner(site, measure)
     file = site.root / site.workload.file
     if not file.exists():
-        return Problem(NO_SUCH_TEST)
+        raise NoSuchTestError(_NOT_COLLECTED)
     status = runner.run([file], site.scratch)
     if not runner.has_ended:  # pytest only prints why, and the gate shows what a process printed as it ended
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+    if not runner.has_test and not runner.problem:
+        raise NoSuchTestError(_NOT_COLLECTED)
     return runner.problem
 
 
@@ -39,15 +42,16 @@ class _Runner(InnerPytest):
         super().__init__(site.root)
         self._workload = site.workload
         self._measure = measure
-        self._measured = self._counts_rounds = self.has_ended = False
+        self._measured = self._counts_rounds = self.has_ended = self.has_test = False
         self.problem: Problem | None = None
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         item = next((item for item in session.items if self.id_of(item) == self._workload.id), None)
         if item is None:
-            self.problem = next(iter(self.uncollected.values()), Problem(NO_SUCH_TEST))
+            self.problem = next(iter(self.uncollected.values()), None)
         else:
+            self.has_test = True
             with self._intercepting():
                 self.problem = _outcome(item) or (None if self._measured else _UNUSED)
             if self.problem and self._counts_rounds:

@@ -58,7 +58,7 @@ def explain(comparison: Comparison, base: Seen, head: Seen) -> list[Explanation]
     weight = _scales(comparison, new)
 
     findings = [
-        replace(finding, place=python.to_the_line(_issuer(finding, new)))
+        replace(finding, place=python.to_the_line(_issuer(finding)))
         for finding in _findings(comparison, old, new, works, change, python)
     ]
     least = min(sorted(map(weight, findings), reverse=True)[:_MOST_FINDINGS], default=0)
@@ -110,11 +110,12 @@ def _findings(
     return found
 
 
-def _issuer(finding: Finding, head: Located) -> Place:
+def _issuer(finding: Finding) -> Place:
     """When the op is one of the user's own functions, its new calls come from its caller."""
     stack = finding.place.stack
-    is_own = head.ops_are_functions and len(stack) > 1 and (finding.op or "").startswith(f"{stack[0].file}(")
-    return finding.place._replace(stack=stack[1:]) if is_own and finding.base else finding.place
+    if finding.base and len(stack) > 1 and costliest(finding.head).is_own:
+        return finding.place._replace(stack=stack[1:])
+    return finding.place
 
 
 def _scales(comparison: Comparison, head: Located) -> Callable[[Finding], float]:
