@@ -24,16 +24,16 @@ from tabulate import tabulate
 
 from regressgate.compare.judge import judge
 from regressgate.compare.paired import PairedTest
-from regressgate.compare.readings import measured
-from regressgate.compare.timelines import timelines
 from regressgate.compare.timing import rounds, typical
 from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.bench import open_bench
+from regressgate.gate.context import open_bench
 from regressgate.gate.pairs import wants_more
+from regressgate.history.model import Mark, Run
+from regressgate.history.readings import measured
+from regressgate.history.timelines import timelines
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
-from regressgate.model.history import Mark, Run
 from regressgate.model.report import FAILURES, Comparison
 from regressgate.model.sample import Evidence, Sample
 from regressgate.model.workload import Rules

@@ -7,8 +7,8 @@ import torch
 from tabulate import tabulate
 
 from configs.transformer import Block
-from regressgate.profilers.torch_events import flatten, host_ops, nest
-from regressgate.profilers.torch_recorder import capture, no_collections
+from regressgate.profilers.torch.events import flatten, host_ops, nest
+from regressgate.profilers.torch.recorder import capture, no_collections
 
 
 def main() -> None:

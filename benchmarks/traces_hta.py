@@ -32,7 +32,7 @@ print(time.perf_counter() - start)
 """
 OURS = """
 import sys, time
-import regressgate.traces.chrome
+import regressgate.traces.formats.torch
 from regressgate import diff, read_trace
 start = time.perf_counter()
 comparison = diff(read_trace(sys.argv[1]), read_trace(sys.argv[2]))

@@ -6,21 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, cast
 
-from regressgate.compare.amounts import Per, typical_profile
-from regressgate.compare.captures import Terms, compare_captures
 from regressgate.config.quantities import parse_percent
-from regressgate.gate.saved import read_saved
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Domain, Profile
 from regressgate.model.report import Comparison
 from regressgate.model.subject import Repeat, Subject
 from regressgate.report import escape
 from regressgate.report.layout import Style
-from regressgate.report.saved import largest_changes
 from regressgate.report.tables import diff_table, profile_table
+from regressgate.tracediff.amounts import Per, typical_profile
+from regressgate.tracediff.files import read_saved
+from regressgate.tracediff.judge import Terms, compare_captures
+from regressgate.tracediff.tables import largest_changes
 from regressgate.traces import View
-from regressgate.traces.cprofile import stats_profile
-from regressgate.workloads.function import Finisher, FunctionSubject
+from regressgate.traces.formats.cprofile import stats_profile
+from regressgate.workloads.python.function import Finisher, FunctionSubject
 
 
 def read_trace(
@@ -54,7 +54,7 @@ def profile(
         )
     subject: Subject = FunctionSubject(function, None, Finisher())
     if device != "cpu":
-        from regressgate.workloads.torch_device import on_device, require_device
+        from regressgate.workloads.python.torch_device import on_device, require_device
 
         require_device(device)
         subject = on_device(subject, device)
@@ -67,7 +67,7 @@ def profile(
         subject.call()
     if profiler == "cprofile":
         return _python_profile(subject, repeat).per_iteration(iterations)
-    from regressgate.profilers.torch_recorder import TorchRecorder
+    from regressgate.profilers.torch.recorder import TorchRecorder
 
     return TorchRecorder(subject, device).profile(repeat).per_iteration(iterations)
 

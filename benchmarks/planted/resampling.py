@@ -21,15 +21,15 @@ from regressgate.compare.diff import Diff
 from regressgate.compare.judge import judge
 from regressgate.compare.paired import PAIRS_TO_ALARM, PAIRS_TO_PASS, PairedTest, tail_at
 from regressgate.compare.plan import plan_rows
-from regressgate.compare.statistics import BUILD_FALSE_ALARMS, trimmed_mean
 from regressgate.compare.stored import MOST_HEAD_RUNS, StoredTest
 from regressgate.compare.timing import SLACK, decide
 from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.bench import open_bench
+from regressgate.gate.context import open_bench
 from regressgate.gate.stored import wants_another_run
 from regressgate.measure.sampler import Sampler
 from regressgate.model.workload import Rules
+from regressgate.stats.estimates import BUILD_FALSE_ALARMS, trimmed_mean
 from regressgate.store.baselines import load_baseline
 
 BUILDS, ROWS = 2000, 200

@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _base(args: argparse.Namespace) -> None:
+    from regressgate.git.commands import find_commit
     from regressgate.github.base import fetch_history, fetch_revision, starting_commit
-    from regressgate.measure.git import find_commit
 
     if args.against in ("auto", ""):
         commit = starting_commit(Path.cwd(), read_event(os.environ))

@@ -3,17 +3,17 @@
 import argparse
 from dataclasses import replace
 
+from regressgate.bisect.run import bisect
+from regressgate.bisect.text import bisection_text
 from regressgate.cli import FAILED, PASSED
 from regressgate.cli.trace_options import print_json
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
 from regressgate.config.quantities import parse_percent
-from regressgate.gate.bench import open_bench
-from regressgate.gate.bisect import bisect
+from regressgate.gate.context import open_bench
 from regressgate.model.errors import RegressgateError
 from regressgate.model.workload import Workload
 from regressgate.plugin.progress import show_progress
-from regressgate.report.bisection import bisection_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,8 @@ from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import add_format, formatted
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.bench import open_bench
 from regressgate.gate.compare import compare_workloads
+from regressgate.gate.context import open_bench
 from regressgate.plugin.progress import show_progress
 
 

@@ -17,19 +17,19 @@ from regressgate.cli.trace_options import (
     warn,
     with_program,
 )
-from regressgate.compare.amounts import DOMAINS, Per
-from regressgate.compare.captures import Terms
 from regressgate.config.quantities import parse_percent
 from regressgate.gate.publish import save_page
-from regressgate.gate.saved import diff_report, read_saved, side_files
 from regressgate.model.errors import RegressgateError
-from regressgate.model.profile import Profile
+from regressgate.model.profile import DOMAINS, Profile
 from regressgate.model.report import Report
 from regressgate.report import escape, units
 from regressgate.report.markdown import render_markdown
-from regressgate.report.saved import largest_changes
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import explain
+from regressgate.tracediff.amounts import Per
+from regressgate.tracediff.files import diff_report, read_saved, side_files
+from regressgate.tracediff.judge import Terms
+from regressgate.tracediff.tables import largest_changes
 from regressgate.traces import View
 from regressgate.traces.format import UNITS
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from regressgate.cli import PASSED
 from regressgate.cli.arguments import positive
-from regressgate.gate.record import runs_in
-from regressgate.measure.git import find_top
+from regressgate.git.commands import find_top
+from regressgate.history.branch import push_runs
+from regressgate.history.model import HISTORY_FORMAT
+from regressgate.history.record import runs_in
+from regressgate.history.store import DEFAULT_STORE, add_run
 from regressgate.model.errors import RegressgateError
-from regressgate.model.history import HISTORY_FORMAT
 from regressgate.report import escape, units
 from regressgate.store.files import write_text
-from regressgate.store.history import DEFAULT_STORE, add_run
-from regressgate.store.history_branch import push_runs
 
 _USUAL_COMMITS = 200
 _USUAL_ROWS = 8
@@ -63,8 +63,8 @@ def _record(args: argparse.Namespace) -> None:
 
 def _show(args: argparse.Namespace) -> None:
     from regressgate.cli.trace_options import print_json
-    from regressgate.gate.history import read_history
-    from regressgate.report.history import history_text
+    from regressgate.history.read import read_history
+    from regressgate.history.text import history_text
 
     timelines, problems = read_history(
         _root(), args.ids, store=args.store, branch=args.branch, commits=args.last or _USUAL_COMMITS
@@ -73,7 +73,7 @@ def _show(args: argparse.Namespace) -> None:
     for note in notes:
         print(escape.line(f"regressgate: warning: {note}"), file=sys.stderr)
     if args.html:
-        from regressgate.report.history_html import history_html
+        from regressgate.history.page import history_html
 
         write_text(args.html, history_html(timelines, notes))
     if args.format == "json":

@@ -8,7 +8,7 @@ from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import positive
 from regressgate.config.load import load_workloads, require_workloads, with_values
 from regressgate.config.project import find_project
-from regressgate.gate.bench import open_bench
+from regressgate.gate.context import open_bench
 from regressgate.gate.profile import Inspection, inspect_workload
 from regressgate.gate.publish import DEFAULT_FOLDER, make_folder
 from regressgate.model.errors import WorkloadError

@@ -5,7 +5,7 @@ import argparse
 from regressgate.cli import FAILED, PASSED
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.bench import open_bench
+from regressgate.gate.context import open_bench
 from regressgate.gate.selfcheck import Selfcheck, selfcheck
 from regressgate.model.report import FAILURES
 from regressgate.plugin.progress import show_progress

@@ -16,20 +16,20 @@ from regressgate.cli.trace_options import (
     warn,
     with_program,
 )
-from regressgate.compare.amounts import typical_profile
-from regressgate.gate.saved import read_saved
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Profile
 from regressgate.model.report import REPORT_FORMAT
 from regressgate.report import escape
-from regressgate.report.kernels import kernel_table
-from regressgate.report.saved import event_table, output_table, overview_table
 from regressgate.report.tables import profile_table
+from regressgate.tracediff.amounts import typical_profile
+from regressgate.tracediff.files import read_saved
+from regressgate.tracediff.kernel_table import kernel_table
+from regressgate.tracediff.tables import event_table, output_table, overview_table
 from regressgate.traces import View, read_kernels
 from regressgate.traces.format import UNITS
 
 if TYPE_CHECKING:
-    from regressgate.gate.executorch_dump import Dump
+    from regressgate.tracediff.executorch_dump import Dump
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -89,7 +89,9 @@ def _dump(args: argparse.Namespace, view: View, profile: Profile) -> "Dump | Non
                 f"{args.file}: it is not an ETDump. Leave out --debug-buffer and --etrecord."
             )
         return None
-    from regressgate.gate.executorch_dump import inspect_dump  # it needs numpy, which most formats do not
+    from regressgate.tracediff.executorch_dump import (
+        inspect_dump,  # it needs numpy, which most formats do not
+    )
 
     return inspect_dump(args.file, view, args.debug_buffer, args.etrecord, args.tensors)
 

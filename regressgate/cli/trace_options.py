@@ -11,8 +11,8 @@ import msgspec
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Profile
 from regressgate.report import escape
-from regressgate.traces.etdump import with_program_size
 from regressgate.traces.format import GROUPINGS
+from regressgate.traces.formats.etdump.events import with_program_size
 
 USUAL_ROWS = 30
 

@@ -9,7 +9,7 @@ from regressgate.cli import FAILED, PASSED
 from regressgate.compare.timing import typical
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import Project, find_project
-from regressgate.gate.bench import open_bench
+from regressgate.gate.context import open_bench
 from regressgate.gate.update import Update, orphaned_baselines, prune, update_baselines
 from regressgate.plugin.progress import show_progress
 from regressgate.report import escape, units, wording

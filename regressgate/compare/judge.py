@@ -10,12 +10,12 @@ from regressgate.compare.memory import PEAK, allocation_growth, peak_row
 from regressgate.compare.output import can_compare, output_difference, tolerance_of
 from regressgate.compare.patterns import threshold_for
 from regressgate.compare.plan import CHANGED_OPS
-from regressgate.compare.statistics import BUILD_FALSE_ALARMS
 from regressgate.compare.times import TimedRows, time_rows
 from regressgate.compare.timing import BLIND_ABOVE, TimeTest
 from regressgate.model.report import Comparison, Row, Verdict
 from regressgate.model.sample import Evidence
 from regressgate.model.workload import Rules
+from regressgate.stats.estimates import BUILD_FALSE_ALARMS
 
 
 @dataclass(frozen=True)

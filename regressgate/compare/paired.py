@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
-from regressgate.compare.statistics import Estimate, share_of_look, trimmed_mean
 from regressgate.compare.timing import SLACK, Members, TimeTest, Timing, decide, rounds
 from regressgate.model.sample import Sample
+from regressgate.stats.estimates import Estimate, share_of_look, trimmed_mean
 
 FEWEST_PAIRS = 3  # for any verdict
 # Memory layout puts a process into one of a few speeds, so a few pairs can agree closely by luck.

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 
-from regressgate.compare.statistics import ORDINARY_TAIL, Estimate, between_runs
 from regressgate.compare.timing import BLIND_ABOVE, SLACK, Members, TimeTest, Timing, is_clear, rounds
 from regressgate.model.sample import Sample
+from regressgate.stats.estimates import ORDINARY_TAIL, Estimate, between_runs
 
 MOST_HEAD_RUNS = 5  # each is one look
 RUNS_TO_ALARM = 2

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from regressgate.compare.statistics import ORDINARY_TAIL, Estimate
 from regressgate.model.profile import OpId
 from regressgate.model.report import Row, RowVerdict
 from regressgate.model.sample import Sample
+from regressgate.stats.estimates import ORDINARY_TAIL, Estimate
 
 Members = Collection[OpId] | None
 """The ops whose self times a row sums. None is the total."""

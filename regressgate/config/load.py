@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from regressgate.config.benchmarks import Suite, find_suite, stands_in
 from regressgate.config.convert import convert, field_hints
+from regressgate.config.discovery.suite import Suite, find_suite, stands_in
 from regressgate.config.nodes import Node, NodeError, decode, parse
 from regressgate.config.project import Project
 from regressgate.config.workloads import Overrides, read_workloads

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
-from regressgate.gate.bench import Bench, Progress, open_bench, preflight
+from regressgate.gate.context import Bench, Progress, open_bench, preflight
 from regressgate.gate.edits import describe_edits
 from regressgate.gate.explain import with_causes
 from regressgate.gate.paired import against_baselines, against_commit, same_libraries_note
 from regressgate.gate.publish import publish
 from regressgate.gate.stored import against_stored
 from regressgate.gate.update import orphaned_baselines
-from regressgate.measure.git import changed_files, find_commit, require_commit
+from regressgate.git.commands import changed_files, find_commit, require_commit
 from regressgate.measure.machine import this_machine
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.report import Comparison, Report, conclude

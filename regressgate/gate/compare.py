@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from regressgate.compare.paired import PAIRS_TO_ALARM
-from regressgate.gate.bench import Bench, preflight, unmeasured
+from regressgate.gate.context import Bench, preflight, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler

@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 
 from regressgate.config.base_settings import SETTINGS_FILES, gate_settings, with_own_settings
-from regressgate.config.benchmarks import stands_in
+from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import Project
 from regressgate.gate.update import baseline_id
-from regressgate.measure.checkout import check_out
-from regressgate.measure.git import blobs_at, find_top, git
+from regressgate.git.checkout import check_out
+from regressgate.git.commands import blobs_at, find_top, git
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Report
 from regressgate.model.workload import Rules, Settings, Workload

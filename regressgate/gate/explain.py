@@ -4,18 +4,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from regressgate.compare.causes.rank import Seen, explain
-from regressgate.gate.bench import Bench
+from regressgate.causes.capture import Closeup, take_closeup
+from regressgate.causes.rank import Seen, explain
+from regressgate.causes.wording import describe
+from regressgate.gate.context import Bench
 from regressgate.gate.publish import make_folder
 from regressgate.measure.code import find_exact_commit
-from regressgate.measure.locate import Closeup, take_closeup
 from regressgate.measure.machine import this_machine
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison
 from regressgate.model.work import Work
 from regressgate.model.workload import Workload
 from regressgate.report import wording
-from regressgate.report.causes import describe
 from regressgate.store.baselines import baseline_path, load_baseline
 from regressgate.store.traces import SIDES, keep_trace
 

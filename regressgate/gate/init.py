@@ -1,15 +1,11 @@
-"""The files that start a project off: a workload that runs as it is, and the GitHub workflows."""
+"""The files that start a project off: a workload that runs as it is."""
 
-import sys
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
 from regressgate.config.load import load_workloads
 from regressgate.config.project import Project
-from regressgate.github.address import checked_address, installed_address
-from regressgate.github.workflows import Setup, render_workflows
-from regressgate.measure.git import find_commit, find_top, try_git
 from regressgate.model.errors import RegressgateError
 from regressgate.store.files import writing
 
@@ -86,19 +82,6 @@ def starter_files(project: Project) -> dict[Path, str]:
     return {config: _WORKLOAD_FILE.format(module=module), project.root / f"{module}.py": _FACTORY_FILE}
 
 
-def workflow_files(project: Project, action: str | None, shards: int) -> dict[Path, str]:
-    top = find_top(project.root) or project.root
-    setup = Setup(
-        action=checked_address(action) if action is not None else installed_address(top),
-        branch=_default_branch(top),
-        python=f"{sys.version_info.major}.{sys.version_info.minor}",
-        install=_install_command(project.root),
-        directory=project.root.relative_to(top).as_posix(),
-        shards=shards,
-    )
-    return {top / ".github" / "workflows" / name: text for name, text in render_workflows(setup).items()}
-
-
 def write_new(path: Path, text: str) -> bool:
     """False when something is there already, which is left as it is."""
     with writing(path):
@@ -113,19 +96,3 @@ def write_new(path: Path, text: str) -> bool:
 def _names(stem: str, separator: str) -> Iterator[str]:
     yield stem
     yield from (f"{stem}{separator}{number}" for number in count(2))
-
-
-def _default_branch(top: Path) -> str:
-    if remote := try_git(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
-        return remote.removeprefix("origin/")
-    usual = (name for name in ("main", "master") if find_commit(top, f"refs/heads/{name}"))
-    return next(usual, None) or try_git(top, "symbolic-ref", "--short", "HEAD") or "main"
-
-
-def _install_command(root: Path) -> str | None:
-    parts = ["-r requirements.txt"] if (root / "requirements.txt").is_file() else []
-    pyproject = root / "pyproject.toml"
-    declared = pyproject.read_bytes() if pyproject.is_file() else b""
-    if (root / "setup.py").is_file() or b"[project]" in declared or b"[build-system]" in declared:
-        parts.append("-e .")
-    return f"pip install {' '.join(parts)}" if parts else None

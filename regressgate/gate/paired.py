@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from regressgate.config.base_settings import with_own_settings
-from regressgate.config.benchmarks import stands_in
+from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import load_workloads
 from regressgate.gate.accept import apply_acceptance
-from regressgate.gate.bench import Bench, unmeasured
+from regressgate.gate.context import Bench, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.gate.stored import first_look
+from regressgate.git.commands import is_shallow
 from regressgate.measure.code import (
     changed_requirements,
     find_exact_commit,
     find_recording_commit,
     inputs_unchanged,
 )
-from regressgate.measure.git import is_shallow
 from regressgate.measure.sampler import Sampler
 from regressgate.model.baseline import Baseline
 from regressgate.model.benchmark import BENCHMARK_KIND, NoSuchTestError

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regressgate.compare.judge import Judgement, judge
 from regressgate.compare.paired import FEWEST_PAIRS, PAIRS_TO_ALARM, PAIRS_TO_PASS, PairedTest
-from regressgate.gate.bench import Bench, library_changes
+from regressgate.gate.context import Bench, library_changes
 from regressgate.measure.sampler import Sampler
 from regressgate.model.report import FAILURES, Comparison
 

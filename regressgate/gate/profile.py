@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from regressgate.gate.bench import Bench, preflight
+from regressgate.gate.context import Bench, preflight
 from regressgate.measure.session import Session
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail

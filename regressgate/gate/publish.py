@@ -35,7 +35,7 @@ def publish(report: Report, folder: Path) -> None:
 
 
 def save_page(path: Path, report: Report) -> None:
-    from regressgate.report.html import render_html
+    from regressgate.report.html.page import render_html
 
     write_text(path, render_html(report))
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from regressgate.compare.paired import PAIRS_TO_ALARM, PairedTest, pairs_to_prove, smallest_provable
-from regressgate.compare.statistics import BUILD_FALSE_ALARMS
-from regressgate.gate.bench import Bench, preflight, unmeasured
+from regressgate.gate.context import Bench, preflight, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.measure.sampler import Sampler
 from regressgate.model.errors import WorkloadError
 from regressgate.model.report import Comparison
 from regressgate.model.workload import Workload
+from regressgate.stats.estimates import BUILD_FALSE_ALARMS
 
 _PAIRS = 12  # enough to know the noise to about a fifth
 

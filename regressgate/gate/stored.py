@@ -8,7 +8,7 @@ from regressgate.compare.paired import PAIRS_TO_ALARM
 from regressgate.compare.stored import MOST_HEAD_RUNS, RUNS_TO_ALARM, StoredTest
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.gate.accept import apply_acceptance
-from regressgate.gate.bench import Bench, library_changes, unmeasured
+from regressgate.gate.context import Bench, library_changes, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.measure.code import changed_requirements, find_exact_commit, inputs_unchanged
 from regressgate.measure.machine import this_machine

@@ -12,7 +12,7 @@ from regressgate.compare.work import work_changes
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
-from regressgate.gate.bench import Bench, library_changes, preflight, unmeasured
+from regressgate.gate.context import Bench, library_changes, preflight, unmeasured
 from regressgate.gate.stored import PROCESSES_PER_RUN
 from regressgate.measure.code import identify_code
 from regressgate.measure.machine import this_machine

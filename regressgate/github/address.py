@@ -7,8 +7,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from regressgate.git.commands import find_commit, find_top, try_git
 from regressgate.github.workflows import LOCAL_ACTION
-from regressgate.measure.git import find_commit, find_top, try_git
 from regressgate.model.errors import RegressgateError
 
 _ADDRESS = re.compile(r"\w[\w.-]*/[\w.-]+(/[\w.-]+)*@\w[\w./+-]*", re.ASCII)

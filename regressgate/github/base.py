@@ -6,8 +6,8 @@ people's commits would be charged to this change.
 
 from pathlib import Path
 
+from regressgate.git.commands import GitError, find_commit, git, is_shallow, try_git
 from regressgate.github.event import Event, Pull
-from regressgate.measure.git import GitError, find_commit, git, is_shallow, try_git
 from regressgate.model.errors import RegressgateError
 
 _DEEPER = ("--deepen=32", "--deepen=256", "--deepen=2048", "--unshallow")

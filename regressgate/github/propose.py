@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from regressgate.config.project import Project
+from regressgate.git.commands import GitError, git, git_paths
 from regressgate.github.client import ApiError, Client
 from regressgate.github.event import required
 from regressgate.github.pulls import open_pull
-from regressgate.measure.git import GitError, git, git_paths
 from regressgate.model.errors import RegressgateError
 from regressgate.report import escape, units
 

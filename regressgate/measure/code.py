@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from regressgate.config.project import Project
-from regressgate.measure.git import (
+from regressgate.git.commands import (
     GitError,
     blobs_at,
     blobs_now,

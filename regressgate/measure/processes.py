@@ -76,7 +76,7 @@ class _Parent:
         self._channel = Channel(folder, lambda: self._process.poll())
         with self._channel.log.open("ab") as log:
             self._process: subprocess.Popen[bytes] = subprocess.Popen(
-                [recipe.python, start.__file__, "parent", self._channel.address],
+                [recipe.python, start.__file__, "fork_server", self._channel.address],
                 env=env_without_coverage() | dict(recipe.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -122,7 +122,7 @@ class Worker:
         self._wrapper = self._profiler.wrap(self._site) if wrapped else []
         self.forked = side.can_fork and not self._wrapper
         address, log = self._channel.address, str(self._channel.log)
-        command = [*self._wrapper, side.python, start.__file__, "worker", address]
+        command = [*self._wrapper, side.python, start.__file__, "server", address]
         self._pid: int = (
             parent.ask("fork", address, log) if self.forked else parent.ask("spawn", command, log)
         )

@@ -14,9 +14,9 @@ from filelock import FileLock, Timeout
 
 from regressgate.config.base_settings import with_own_settings
 from regressgate.config.project import Project
+from regressgate.git.checkout import check_out, share
+from regressgate.git.commands import find_top
 from regressgate.measure.build import build
-from regressgate.measure.checkout import check_out, share
-from regressgate.measure.git import find_top
 from regressgate.measure.processes import Side
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.workload import Workload

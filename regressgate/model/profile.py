@@ -6,6 +6,8 @@ from typing import Literal
 Domain = Literal["cpu", "kernel", "memory", "range"]
 """Operators and functions; device kernels; copies and sets on a device; NVTX ranges and annotations."""
 
+DOMAINS: tuple[Domain, ...] = ("kernel", "cpu", "range", "memory")  # the first one present is the total
+
 OpId = tuple[Domain, str]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pytest
 
-from regressgate.config.benchmarks import Suite
+from regressgate.config.discovery.suite import Suite
 from regressgate.config.load import holds
 from regressgate.config.project import Project
 from regressgate.model.workload import Workload

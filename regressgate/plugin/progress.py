@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from regressgate.gate.bench import Progress
+from regressgate.gate.context import Progress
 from regressgate.report import escape
 
 _LOG_EVERY_S = 10

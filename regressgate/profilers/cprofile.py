@@ -14,11 +14,11 @@ from regressgate.model.subject import Detail, Recorder, Repeat, Site, Subject
 from regressgate.profilers import Profiler
 from regressgate.profilers.cprofile_lines import locate_functions
 from regressgate.profilers.lines import python_time
-from regressgate.traces.cprofile import stable_names, stats_profile
+from regressgate.traces.formats.cprofile import stable_names, stats_profile
 
 _OUR_WRAPPERS = tuple(
     f"regressgate/workloads/{name}.py"
-    for name in ("function", "benchmark_subject", "torch_backend", "torch_device")
+    for name in ("python/function", "python/torch_backend", "python/torch_device", "pytest_benchmark/subject")
 )
 _ONE_THREAD = "Before Python 3.12, cProfile does not see functions that run in other threads."
 _TIMES_ONLY = "cProfile records no memory, shapes or stacks. The .prof file holds each function's callers."

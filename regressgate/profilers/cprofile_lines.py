@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from regressgate.model.located import Calls, Frame, Place
-from regressgate.traces.cprofile import Function
+from regressgate.traces.formats.cprofile import Function
 
 _MOST_CALLERS = 40
 

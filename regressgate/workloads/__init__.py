@@ -45,6 +45,6 @@ KINDS: Registry[Kind] = Registry(
         "python": "regressgate.workloads.python:KIND",
         "command": "regressgate.workloads.command:KIND",
         "executorch": "regressgate.workloads.executorch:KIND",
-        BENCHMARK_KIND: "regressgate.workloads.benchmark:KIND",
+        BENCHMARK_KIND: "regressgate.workloads.pytest_benchmark:KIND",
     },
 )

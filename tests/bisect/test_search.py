@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from regressgate.compare.bisection import Culprit, first_slow
+from regressgate.bisect.search import Culprit, first_slow
 
 
 @dataclass

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from regressgate.bisect.symptom import symptoms
 from regressgate.compare.judge import judge
 from regressgate.compare.paired import PairedTest
-from regressgate.compare.symptom import symptoms
 from regressgate.model.sample import Evidence, Sample
 from regressgate.model.work import OpWork, Work
 from regressgate.model.workload import Rules

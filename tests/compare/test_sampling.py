@@ -6,15 +6,15 @@ from dataclasses import replace
 import pytest
 
 from regressgate.compare.diff import Diff
-from regressgate.compare.independent import IndependentTest, ThresholdTest
 from regressgate.compare.paired import PairedTest, smallest_provable, tail_at
 from regressgate.compare.plan import plan_rows
-from regressgate.compare.statistics import Estimate, between_runs
 from regressgate.compare.stored import StoredTest
 from regressgate.compare.timing import decide, slack_for
 from regressgate.gate.stored import wants_another_run
 from regressgate.model.sample import Evidence, Sample
 from regressgate.model.workload import Group, OpRule, Rules
+from regressgate.stats.estimates import Estimate, between_runs
+from regressgate.tracediff.independent import IndependentTest, ThresholdTest
 from tests.compare.exact import A, B, paired, runs, side, stored
 
 

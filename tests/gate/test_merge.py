@@ -27,7 +27,9 @@ def merge(tmp_path):
 
 def test_shards_join_into_one_report_however_often_it_is_done(merge):
     merged = merge(SECOND, FIRST)
-    assert merged == report_of(passing("a"), passing("b"), notes=("Shared.",), machine="One; Another")
+    assert merged == report_of(
+        passing("a"), passing("b"), notes=("Shared.",), machine="One; Another", machines=("One", "Another")
+    )
     assert merge() == merged
 
 

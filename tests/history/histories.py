@@ -5,8 +5,8 @@ import math
 import random
 from datetime import datetime, timedelta
 
-from regressgate.compare.timelines import timelines
-from regressgate.model.history import Measured, Reading, Run
+from regressgate.history.model import Measured, Reading, Run
+from regressgate.history.timelines import timelines
 
 OPS = {"aten::addmm": 4e6, "aten::bmm": 2e6, "aten::gelu": 1e6, "aten::add": 5e5}
 _PAIR_NOISE, _T_AT_8_PAIRS = 0.008, 2.571

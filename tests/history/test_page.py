@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from regressgate.cli import main
-from regressgate.store.history import add_run
+from regressgate.history.store import add_run
 from tests.history.histories import commit_id, history, step
-from tests.report.test_html import CONTRAST, browser, visit  # noqa: F401
+from tests.report.html.test_page import CONTRAST, browser, visit  # noqa: F401
 
 HOSTILE = '</title></svg><img src="x"><script>alert(1)</script>\x1b[31m\n::error::boom'
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from regressgate.cli import main
-from regressgate.store import history_branch
-from regressgate.store.history import add_run, load_runs
+from regressgate.history import branch as history_branch
+from regressgate.history.store import add_run, load_runs
 from regressgate.store.reports import save_report
 from tests.github.repositories import commit, git, shallow_checkout
 from tests.history.histories import commit_id, history, step

@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.history import NOISE, marks_of, replay
-from regressgate.compare.timelines import commit_order, timelines
-from regressgate.model.history import Reading
+from regressgate.history.model import Reading
+from regressgate.history.timelines import commit_order, timelines
 from tests.history.histories import OPS, commit_id, history, marks, step
 
 

@@ -12,8 +12,8 @@ from torch.profiler import record_function
 
 from configs.transformer import Block
 from regressgate.model.subject import Detail
-from regressgate.profilers.torch_events import device_gaps, device_ops, flatten, host_ops, nest
-from regressgate.profilers.torch_recorder import capture, split_by_device
+from regressgate.profilers.torch.events import device_gaps, device_ops, flatten, host_ops, nest
+from regressgate.profilers.torch.recorder import capture, split_by_device
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* beta state")
 X = torch.ones(8, 8)

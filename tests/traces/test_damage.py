@@ -11,7 +11,8 @@ from contextlib import closing
 
 import pytest
 
-from regressgate.traces import json_events, onnxruntime, source
+from regressgate.traces import json_events, source
+from regressgate.traces.formats import onnxruntime
 from tests.traces import gpu_files
 from tests.traces.gpu_files import event, write_events
 from tests.traces.samples import FILES, content, read, refusal, rows, written

@@ -8,8 +8,8 @@ import pytest
 
 from regressgate.model.errors import RegressgateError
 from regressgate.traces import View
-from regressgate.traces.etdump import EXECUTE, TAX, event_times, executions, run_profiles
-from regressgate.traces.etdump_values import instruction_ops, logged_values, save_intermediates
+from regressgate.traces.formats.etdump.events import EXECUTE, TAX, event_times, executions, run_profiles
+from regressgate.traces.formats.etdump.values import instruction_ops, logged_values, save_intermediates
 from regressgate.traces.source import opened
 from tests.traces.samples import FILES, content, expected, read, refusal, rows, written
 

@@ -11,12 +11,12 @@ import re
 
 import pytest
 
-from regressgate.compare.captures import Terms, compare_captures
 from regressgate.model.errors import RegressgateError
-from regressgate.report.kernels import kernel_table
 from regressgate.report.tables import diff_table, profile_table
+from regressgate.tracediff.judge import Terms, compare_captures
+from regressgate.tracediff.kernel_table import kernel_table
 from regressgate.traces import FORMATS, View, read_kernels, read_trace
-from regressgate.traces.etdump_values import instruction_ops, logged_values
+from regressgate.traces.formats.etdump.values import instruction_ops, logged_values
 from tests.traces.gpu_files import WRITERS, training
 from tests.traces.samples import FILES, content, written
 

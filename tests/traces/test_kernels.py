@@ -7,8 +7,9 @@ import pytest
 
 from regressgate.model.errors import RegressgateError
 from regressgate.model.kernel import GRAPH, UNATTRIBUTED, Kernel
-from regressgate.traces import markers, read_kernels
-from regressgate.traces.kernel_names import demangle, short_name
+from regressgate.traces import read_kernels
+from regressgate.traces.timeline import markers
+from regressgate.traces.timeline.kernel_names import demangle, short_name
 from tests.traces import gpu_files
 from tests.traces.gpu_files import (
     ADD,

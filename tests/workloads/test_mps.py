@@ -5,7 +5,7 @@ from scipy.linalg import expm
 
 from regressgate.model.errors import SettingError
 from regressgate.workloads.mps import MpsParams
-from regressgate.workloads.mps_simulator import angles, brickwall_cnot, evolve
+from regressgate.workloads.mps.simulator import angles, brickwall_cnot, evolve
 
 PAULI = {"X": np.array([[0, 1], [1, 0]]), "Y": np.array([[0, -1j], [1j, 0]]), "Z": np.diag([1, -1])}
 

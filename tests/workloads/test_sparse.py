@@ -7,7 +7,7 @@ import torch
 
 from regressgate.model.errors import SettingError
 from regressgate.workloads.sparse import SparseParams
-from regressgate.workloads.sparse_kernels import operands
+from regressgate.workloads.sparse.kernels import operands
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* beta state")
 

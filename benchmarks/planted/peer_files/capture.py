@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from steps import NAMES, onnx_session, opened
 
-from regressgate.profilers.torch_events import flatten, host_ops, nest
-from regressgate.traces.onnxruntime import run_profiles
+from regressgate.profilers.torch.events import flatten, host_ops, nest
+from regressgate.traces.formats.onnxruntime import run_profiles
 
 
 def timed(step):

@@ -5,7 +5,7 @@ from blocks import Block
 from plant import planted
 
 from regressgate.workloads.mps import MpsParams
-from regressgate.workloads.mps_simulator import prepare
+from regressgate.workloads.mps.simulator import prepare
 
 aten = torch.ops.aten
 

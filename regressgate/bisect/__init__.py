@@ -1,0 +1,1 @@
+"""`regressgate bisect`: the first commit at which a workload is slow."""

@@ -1,0 +1,206 @@
+"""Gathers the findings that go back to one line into one explanation, and puts the likeliest first."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from regressgate.causes.between import PythonTime
+from regressgate.causes.blame import BESIDE, FEEDS, ISSUES, Blame, Blamer
+from regressgate.causes.edits import Change
+from regressgate.causes.finding import Finding, allocated_bytes, called, costliest, count, time_ns
+from regressgate.causes.match import Match, in_heads_terms, line_of, match_calls, steadiest
+from regressgate.causes.sums import growth_ns, sum_findings, total_grew
+from regressgate.causes.work import allocation_findings, work_findings
+from regressgate.compare.work import Step
+from regressgate.model.located import Located, Place
+from regressgate.model.report import Comparison
+from regressgate.model.work import Work
+
+_MOST_EXPLANATIONS = 3
+_MOST_FINDINGS = 300
+_MINOR = 0.15  # of the first explanation's weight
+_GRADIENTS = re.compile(
+    r"no_grad|inference_mode|grad_enabled|enable_grad|requires_grad|detach|\.(eval|train)\("
+)
+# New calls bring Python time with them and push others out of the cache, and a new dtype brings copies.
+_TELLING = {"python": 0.1, "slower": 0.1, "dtype": 4}
+_PASSED_ON = ("dtype", "layout", "size")  # what one line does to a tensor shows in the lines after it
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What is known of one side, beyond the verdict's rows."""
+
+    captures: Sequence[Located] = ()
+    sources: Mapping[str, str] = field(default_factory=dict)
+    work: Work | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    lead: Finding
+    rest: tuple[Finding, ...]  # the costliest first
+    net_ns: float  # of them all
+    counts: tuple[float, float] | None  # of the lead's op in the whole iteration
+    blame: Blame | None
+    code: str | None  # of the lead's line
+    function: str | None
+
+
+def explain(comparison: Comparison, base: Seen, head: Seen) -> list[Explanation]:
+    change = Change(base.sources if base.captures else None, head.sources)
+    new = steadiest(head.captures) if head.captures else Located()
+    old = in_heads_terms(steadiest(base.captures), new, change) if base.captures and head.captures else None
+    python = PythonTime(old.between if old else (), new.between, change)
+    blamer = Blamer(change, {frame.file for gap in new.between for frame in gap.place.stack})
+    works = (base.work, head.work) if base.work and head.work else None
+    weight = _scales(comparison, new)
+
+    findings = [
+        replace(finding, place=python.to_the_line(_issuer(finding)))
+        for finding in _findings(comparison, old, new, works, change, python)
+    ]
+    least = min(sorted(map(weight, findings), reverse=True)[:_MOST_FINDINGS], default=0)
+    groups: defaultdict[Hashable, list[tuple[Finding, Blame | None]]] = defaultdict(list)
+    for finding, blame in _blamed([f for f in findings if weight(f) >= least], blamer, change):
+        if blame and blame.distance >= BESIDE and comparison.libraries:  # the upgrade is as likely
+            blame = None
+        key = blame.edit.hunk if blame else line_of(finding.place) or (finding.by_sums and finding.op)
+        groups[key].append((finding, blame))
+
+    def rank(group: list[tuple[Finding, Blame | None]]) -> float:
+        distance = min((blame.distance for _, blame in group if blame), default=None)
+        start = 1 if distance is None else 4 if distance < FEEDS else 2
+        return start * sum(weight(finding) for finding, _ in group)
+
+    ranked = sorted(groups.values(), key=rank, reverse=True)[:_MOST_EXPLANATIONS]
+    return [
+        _explanation(group, comparison, old, new, change, weight)
+        for group in ranked
+        if rank(group) > 0 and rank(group) >= _MINOR * rank(ranked[0])
+    ]
+
+
+def _findings(
+    comparison: Comparison,
+    old: Located | None,
+    new: Located,
+    works: tuple[Work, Work] | None,
+    change: Change,
+    python: PythonTime,
+) -> list[Finding]:
+    match = match_calls(old.calls, new.calls) if old else Match([], [], [])
+    ignored = {row.name for row in comparison.ops if row.verdict == "ignored"}
+    found = [f for f in (*work_findings(match, change), *allocation_findings(match)) if f.op not in ignored]
+    costs = [replace(b, self_ns=b.self_ns - a.self_ns) for a, b in match.same] if old else new.calls
+
+    def is_touched(place: Place) -> bool:
+        return any(change.touched((frame.file, frame.line)) for frame in place.stack)
+
+    found += list(sum_findings(comparison, found, works, costs, is_touched))
+    unexplained_ns = growth_ns(comparison.total) - (0 if old else sum(finding.ns for finding in found))
+    has_functions = new.ops_are_functions and found
+    if total_grew(comparison) and unexplained_ns > growth_ns(comparison.total) / 2 and not has_functions:
+        found += python.findings(unexplained_ns)
+    grown = new.recorded - old.recorded if old else 0
+    if old and new.calls and grown > (count(c for c in match.gained if not c.via) if old.recorded else 0):
+        step = Step("calls", old.recorded, new.recorded)
+        found.insert(0, Finding(kind="grad", place=costliest(new.calls).place, step=step))
+    return found
+
+
+def _issuer(finding: Finding) -> Place:
+    """When the op is one of the user's own functions, its new calls come from its caller."""
+    stack = finding.place.stack
+    if finding.base and len(stack) > 1 and costliest(finding.head).is_own:
+        return finding.place._replace(stack=stack[1:])
+    return finding.place
+
+
+def _scales(comparison: Comparison, head: Located) -> Callable[[Finding], float]:
+    """A finding's weight: its share of the time, and of the bytes if it is memory that regressed."""
+    total = comparison.total
+    all_ns = (total.head if total else 0) or time_ns(head.calls) or 1
+    of_memory = any(row.metric == "memory" and row.verdict == "regressed" for row in comparison.rows)
+    all_bytes = allocated_bytes(head.calls)
+
+    def weight(finding: Finding) -> float:
+        if finding.kind in ("grad", "all"):
+            return 1.0
+        memory = finding.size_bytes / max(all_bytes, finding.size_bytes, 1) / 4 if of_memory else 0
+        grown = 1e-6 * min(finding.step.change, 100) if finding.step else 0  # where no time is known
+        return max(finding.ns - finding.saved_ns, finding.ns / 20, 0) / all_ns + max(memory, 0) + grown
+
+    return weight
+
+
+def _blamed(
+    findings: Sequence[Finding], blamer: Blamer, change: Change
+) -> Iterator[tuple[Finding, Blame | None]]:
+    """`findings` are in the order of their first call, so the line that changed a tensor comes first."""
+    origin: Blame | None = None
+    for finding in findings:
+        blame = blamer.blame(finding.place.stack)
+        if finding.kind == "grad":
+            edits = (edit for edit in change.edits if _GRADIENTS.search(f"{edit.code}\n{edit.before}"))
+            blame = next((Blame(edit, FEEDS) for edit in edits), blame)
+        elif finding.kind in _PASSED_ON and origin and (not blame or blame.distance >= BESIDE):
+            blame = Blame(origin.edit, max(origin.distance, FEEDS))
+        if blame and blame.distance < BESIDE and not finding.by_sums and finding.kind != "python":
+            origin = blame if origin is None or blame.distance == ISSUES else origin
+        yield finding, blame
+
+
+def _explanation(
+    group: Sequence[tuple[Finding, Blame | None]],
+    comparison: Comparison,
+    old: Located | None,
+    new: Located,
+    change: Change,
+    weight: Callable[[Finding], float],
+) -> Explanation:
+    lead, blame = _lead(group, weight)
+    rest = sorted((finding for finding, _ in group if finding is not lead), key=weight, reverse=True)
+    net_ns = sum(finding.ns - finding.saved_ns for finding, _ in group)
+    # A detailed capture slows the ops, and the samples know better.
+    row = next((row for row in comparison.ops if row.name == lead.op), None)
+    most_ns = growth_ns(comparison.total) + lead.saved_ns if total_grew(comparison) else lead.ns
+    # It is `empty` that allocates for a `clone`, and `copy_` that takes its time.
+    one_call = [
+        f for f in rest if f.op and (called(f), line_of(f.place)) == (called(lead), line_of(lead.place))
+    ]
+    lead = replace(
+        lead,
+        ns=min(lead.ns, growth_ns(row) if growth_ns(row) > 0 else most_ns),
+        size_bytes=lead.size_bytes + sum(f.size_bytes for f in one_call if not f.by_sums),
+    )
+    counts = (row.base_count or 0, row.head_count or 0) if row else None
+    if old and lead.op and not lead.by_sums:
+        before, after = (count(c for c in side.calls if c.op == lead.op) for side in (old, new))
+        counts = before, after
+    line = line_of(lead.place)
+    function = change.source(line[0]).function_at(line[1]) if line else None
+    return Explanation(
+        lead,
+        tuple(rest),
+        min(net_ns, growth_ns(comparison.total)) if total_grew(comparison) else net_ns,
+        counts,
+        blame,
+        change.source(line[0]).code.get(line[1]) if line else None,
+        function.function if function else None,
+    )
+
+
+def _lead(
+    group: Sequence[tuple[Finding, Blame | None]], weight: Callable[[Finding], float]
+) -> tuple[Finding, Blame | None]:
+    """The costliest finding of the costliest kind."""
+
+    def cost(finding: Finding) -> tuple[float, float]:
+        return max(finding.ns - finding.saved_ns, finding.ns / 20, 0), weight(finding)
+
+    kinds: defaultdict[str, float] = defaultdict(float)
+    for finding, _ in group:
+        kinds[finding.kind] += cost(finding)[0] * _TELLING.get(finding.kind, 1)
+    return max(group, key=lambda pair: (pair[0].kind == "grad", kinds[pair[0].kind], cost(pair[0])))

@@ -1,0 +1,175 @@
+"""An explanation of a regression in plain words. They are not yet escaped."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from regressgate.causes.blame import ISSUES, ONLY
+from regressgate.causes.finding import Finding, called, costliest, count, dtypes, elements, layouts
+from regressgate.causes.rank import Explanation
+from regressgate.model.located import Calls
+from regressgate.model.report import Cause
+from regressgate.report import escape, units
+
+_NOTABLE_BYTES = 64 << 10
+
+
+def describe(explanation: Explanation) -> Cause:
+    """Its line is the touched one where there is one, and otherwise the one that issues the calls."""
+    lead, blame = explanation.lead, explanation.blame
+    spot = blame.edit if blame else lead.place.stack[0] if lead.place.stack else None
+    sentences = (_what(explanation), _touched(explanation), _with_it(explanation))
+    return Cause(
+        op=lead.op,
+        file=spot.file if spot else None,
+        line=spot.line if spot else None,
+        text=" ".join(f"{sentence}." for sentence in sentences if sentence),
+    )
+
+
+def _what(explanation: Explanation) -> str:
+    lead = explanation.lead
+    where = _where(explanation)
+    if lead.kind == "all":
+        return f"Every op is slower by about as much, {_time(lead.ns)} in all, with the same work"
+    if lead.kind == "grad" and lead.step:
+        return (
+            f"Autograd now records {units.counted(lead.step.head, 'op')} for a backward pass, and base "
+            f"{f'{lead.step.base:,}' if lead.step.base else 'none'}. That keeps their tensors in memory"
+        )
+    if lead.kind == "python":
+        function = explanation.function or "the code"
+        if lead.by_sums:
+            return f"No op explains it. Much of head's time between the ops is in {function}, at {where}"
+        return f"Time between the ops, {_time(lead.ns)}: Python in {function}, most of it at {where}"
+    head = [_name(lead.op or "") + _counts(explanation.counts)]
+    head += [_time(lead.ns)] if lead.ns > 0 else []
+    if lead.size_bytes >= _NOTABLE_BYTES or lead.kind == "allocation":
+        head.append(f"{units.quantity(lead.size_bytes, 'bytes', signed=True)} allocated")
+    if lead.by_sums:
+        return f"{', '.join(head)}: {_by_sums(lead)}" + (f", mostly at {where}" if where else "")
+    link = "in" if lead.place.node else "from" if lead.kind == "calls" else "at"
+    return f"{', '.join(head)}: {_change(explanation)}" + (f" {link} {where}" if where else "")
+
+
+def _change(explanation: Explanation) -> str:
+    lead = explanation.lead
+    if lead.kind == "calls":
+        return units.counted(round(count(lead.head) - count(lead.base)), "new call")
+    if lead.kind == "kernel":
+        same_pass = [each for each in lead.replaced if each.place.backward == lead.place.backward]
+        gone = costliest(same_pass or lead.replaced)
+        if "sparse" in layouts(lead.replaced) - layouts(lead.head):
+            return f"dense inputs, where base ran {_name(gone.op)} on sparse ones,"
+        gained = sum(count(f.head) for f in (lead, *explanation.rest) if f.kind == "kernel")
+        unfused = lead.place.node and gained > count(lead.replaced)
+        return f"{'a lost fusion' if unfused else 'another kernel'}, in place of {_name(gone.op)},"
+    if lead.kind == "dtype":
+        return f"another dtype, {_swap(dtypes(lead.base), dtypes(lead.head))},"
+    if lead.kind == "layout":
+        old, new = layouts(lead.base), layouts(lead.head)
+        swap = "sparse -> dense" if "sparse" in old - new else _swap(old, new)
+        return f"another memory layout, {swap},"
+    if lead.kind == "size":
+        word = "larger" if elements(lead.head) > elements(lead.base) else "other"
+        return f"{word} inputs, {_shapes(lead.base)} -> {_shapes(lead.head)},"
+    return "the same calls allocate more"
+
+
+def _by_sums(lead: Finding) -> str:
+    step = lead.step
+    if step is None:
+        return "the same work done more slowly"
+    if lead.kind == "size":
+        sizes = (units.quantity(size, step.metric) for size in (step.base, step.head))
+        return f"larger inputs, {' -> '.join(sizes)}"
+    return "more allocation" if lead.kind == "allocation" else "more calls" if step.base else "a new op"
+
+
+def _where(explanation: Explanation) -> str:
+    lead = explanation.lead
+    place = lead.place
+    calls = sorted(lead.head, key=lambda each: -each.self_ns)
+    if place.node:
+        nodes = [_name(each.place.node or "") for each in calls]
+        return f"node{'s' * (len(set(nodes)) > 1)} {_some(nodes, 4)}"
+    parts = []
+    if place.stack:
+        code = f" {_quoted(explanation.code)}" if explanation.code else ""
+        parts.append(f"{place.stack[0].file}:{place.stack[0].line}{code}")
+    if module := _modules([each.place.module for each in calls] or [place.module]):
+        parts.append(module)
+    where = ("the backward pass of " if place.backward and parts else "") + " in ".join(parts)
+    via = calls[0].via if calls else None
+    return where + (f", by {_name(via)}" if via and where and via != lead.op else "")
+
+
+def _with_it(explanation: Explanation) -> str:
+    """The ops that go back to the same line, by the names that the code calls them."""
+    lead = explanation.lead
+    own = {lead.op, *(each.via for each in lead.head)}
+    others = [f for f in explanation.rest if f.op and (f.ns > 0 or f.size_bytes > 0)]
+    names = [name for f in others if (name := called(f) or "") not in own]
+    if not names:
+        return ""
+    in_all = f", {_time(explanation.net_ns)} in all" if explanation.net_ns > lead.ns else ""
+    return f"With it, more work in {_some(map(_name, names), 3)}{in_all}"
+
+
+def _touched(explanation: Explanation) -> str:
+    blame, stack = explanation.blame, explanation.lead.place.stack
+    if blame is None:
+        return ""
+    edit = blame.edit
+    if edit.removal:
+        return f"The change removed {_quoted(edit.code)} at {edit.file}:{edit.line}"
+    if stack and (edit.file, edit.line) == stack[0][:2] and explanation.lead.kind != "grad":
+        return "The change touched this line"
+    line = f"{edit.file}:{edit.line} {_quoted(edit.code)}"
+    if blame.distance == ISSUES:
+        return f"The change touched {line}, which leads there"
+    if blame.distance == ONLY:
+        return f"The only edit to the Python that it loads is at {line}"
+    return f"The likeliest edit is {line}"
+
+
+def _modules(names: Sequence[str | None]) -> str:
+    """The layers of a stack differ only in their numbers, and are named as one."""
+    known = list(dict.fromkeys(filter(None, names)))
+    alike: dict[str, list[str]] = {}
+    for name in known:
+        alike.setdefault(re.sub(r"(?<![^.])\d+(?=[. ])", "*", name), []).append(name)
+    return _some((_name(pattern if len(group) > 1 else group[0]) for pattern, group in alike.items()), 2)
+
+
+def _some(names: Iterable[str], most: int) -> str:
+    distinct = list(dict.fromkeys(names))
+    shown = distinct[:most] + ([f"{len(distinct) - most:,} more"] if len(distinct) > most else [])
+    return " and ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
+
+
+def _swap(old: set[str], new: set[str]) -> str:
+    return " -> ".join(" and ".join(sorted(a - b or a)) or "none" for a, b in ((old, new), (new, old)))
+
+
+def _shapes(calls: Sequence[Calls]) -> str:
+    inputs = max(calls, key=lambda each: elements([each]) / each.count).inputs
+    shapes = ["x".join(map(str, one.shape)) for one in inputs if one.shape]
+    return f"({', '.join([*shapes[:3], *['...'] * (len(shapes) > 3)])})"
+
+
+def _counts(counts: tuple[float, float] | None) -> str:
+    if counts is None or counts[0] == counts[1]:
+        return ""
+    return f" {units.count(counts[0])} -> {units.count(counts[1])} calls"
+
+
+def _time(ns: float) -> str:
+    return units.quantity(ns, "ns", signed=True)
+
+
+def _name(text: str) -> str:
+    return escape.clip(text, 100)
+
+
+def _quoted(code: str) -> str:
+    return "`" + escape.clip(code, 90).replace("`", "'") + "`"

@@ -1,0 +1,152 @@
+"""Which test modules may reach the `benchmark` fixture, from their text alone. Only those are imported."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from regressgate.config.discovery.sources import Sources
+
+Name = tuple[Literal["fixture", "import"], str]
+
+_FIXTURES = ("benchmark", "benchmark_weave")
+_ASKED_LATE = ("getfixturevalue", "lazy_fixture", "lf")
+_REQUEST = re.compile(rb"""benchmark(?<![\w.-]benchmark)(_weave)?\s*([,):=#"']|\Z)""")
+_SIGNATURE = re.compile(r"\bdef\s+(\w+)\s*\(([^)]*)")
+_CLASS = re.compile(r"^class\s+(\w+)", re.MULTILINE)
+_USEFIXTURES = re.compile(r"\b(usefixtures|getfixturevalue)\s*\(([^)]*)")
+
+
+@dataclass(frozen=True)
+class Suspects:
+    files: tuple[Path, ...]
+    late_askers: frozenset[str]  # tests and fixtures whose need pytest cannot see until they run
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A piece of a module. If anything that it needs leads to `benchmark`, so does all that it offers."""
+
+    needs: frozenset[Name]
+    offers: tuple[Name, ...] = ()
+    autouse: bool = False
+    late: tuple[str, frozenset[Name]] = ("", frozenset())  # its name, and what it asks for while it runs
+
+
+def find_suspects(sources: Sources) -> Suspects:
+    """Follows fixtures that use the fixture, and classes and tests that other modules import."""
+    texts = {file: read_source(file) for file in (*sources.tests, *sources.others)}
+    scopes: dict[Name, set[Path | None]] = {("fixture", name): {None} for name in _FIXTURES}
+    links: dict[Path, list[_Link]] = {}
+    files: set[Path] = set()
+    late_askers = set()
+    mention: re.Pattern[bytes] | None = _REQUEST  # only the files that hold it are worth parsing
+    while mention:
+        news: set[str] = set()
+        for file in (file for file, text in texts.items() if mention.search(text)):
+            if file not in links:
+                links[file] = _links(texts[file], file)
+            known = {name for name, within in scopes.items() if within & {None, *file.parents, file}}
+            scope = file if file in sources.tests else file.parent if file.name == "conftest.py" else None
+            for link in (link for link in links[file] if link.needs & known):
+                files.add(file)
+                if link.autouse:
+                    files.update(test for test in sources.tests if scope is None or scope in test.parents)
+                if link.late[1] & known:
+                    late_askers.add(link.late[0])
+                for name in link.offers:
+                    within = scope if name[0] == "fixture" else None
+                    if within not in scopes.setdefault(name, set()):
+                        scopes[name].add(within)
+                        news.add(name[1].lstrip("*"))
+        mention = re.compile("|".join(map(re.escape, news)).encode(errors="replace")) if news else None
+    return Suspects(tuple(file for file in sources.tests if file in files), frozenset(late_askers))
+
+
+def read_source(file: Path) -> bytes:
+    try:
+        raw = file.read_bytes()
+    except OSError:  # such as a link that leads nowhere, which pytest passes over too
+        return b""
+    # Python cannot import UTF-16, and a benchmark that was saved so must fail, not vanish.
+    return raw.decode(json.detect_encoding(raw), "replace").encode() if b"\0" in raw else raw
+
+
+def parse_source(text: bytes) -> ast.Module | None:
+    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
+    return None
+
+
+def _links(text: bytes, file: Path) -> list[_Link]:
+    module = file.parent.name if file.stem == "__init__" else file.stem
+    everything: Name = ("import", f"*{module}")
+    tree = parse_source(text)
+    if tree is None:
+        return list(_guessed_links(text.decode(errors="replace")))
+    links = [_Link(frozenset(_asked(tree, "usefixtures")))]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            links.append(_function_link(node, everything, top_level=node in tree.body))
+        elif isinstance(node, ast.ClassDef):
+            methods = (_function_link(each, everything) for each in ast.walk(node) if _is_function(each))
+            needs = {name for link in methods if link.offers for name in link.needs}
+            bases: set[Name] = {("import", _last_name(base)) for base in node.bases}
+            asked = _asked(node, "usefixtures")
+            links.append(_Link(frozenset({*needs, *bases, *asked}), (("import", node.name), everything)))
+        elif isinstance(node, ast.ImportFrom):
+            source = (node.module or "").rpartition(".")[2]
+            for alias in node.names:
+                name = f"*{source}" if alias.name == "*" else alias.name
+                offers: tuple[Name, ...] = (("import", alias.asname or name), everything)
+                links.append(_Link(frozenset({("import", name)}), offers))
+    return links
+
+
+def _is_function(node: ast.AST) -> bool:
+    return isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+
+
+def _function_link(node: ast.AST, everything: Name, *, top_level: bool = False) -> _Link:
+    """An ordinary function offers nothing, whatever its parameters are called."""
+    assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+    late = frozenset(_asked(node, *_ASKED_LATE))
+    parameters: set[Name] = {("fixture", arg.arg) for arg in (*node.args.args, *node.args.kwonlyargs)}
+    needs = frozenset({*parameters, *late, *_asked(node, "usefixtures")})
+    importable: tuple[Name, ...] = (("import", node.name), everything)
+    fixture = next((each for each in node.decorator_list if _last_name(each).endswith("fixture")), None)
+    if fixture is None:
+        is_test = node.name.startswith(("test", "bench"))
+        return _Link(needs, importable if is_test else (), late=(node.name, late))
+    options = {each.arg: getattr(each.value, "value", True) for each in getattr(fixture, "keywords", ())}
+    name = options["name"] if isinstance(options.get("name"), str) else node.name
+    autouse = top_level and bool(options.get("autouse"))
+    return _Link(needs, (("fixture", str(name)), *importable), autouse, (str(name), late))
+
+
+def _asked(within: ast.AST, *functions: str) -> Iterator[Name]:
+    """The fixtures that calls to these functions name."""
+    for node in ast.walk(within):
+        if isinstance(node, ast.Call) and _last_name(node) in functions:
+            yield from (("fixture", str(arg.value)) for arg in node.args if isinstance(arg, ast.Constant))
+
+
+def _last_name(node: ast.AST) -> str:
+    """`fixture` for `pytest.fixture(...)`."""
+    if isinstance(node, ast.Call | ast.Subscript):
+        return _last_name(node.func if isinstance(node, ast.Call) else node.value)
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
+
+
+def _guessed_links(text: str) -> Iterator[_Link]:
+    """For a module with a syntax error, whose benchmarks must be missed aloud."""
+    classes: tuple[Name, ...] = tuple(("import", name) for name in _CLASS.findall(text))
+    for name, words in (*_SIGNATURE.findall(text), *_USEFIXTURES.findall(text)):
+        needs: frozenset[Name] = frozenset(("fixture", word) for word in re.findall(r"\w+", words))
+        yield _Link(needs, (("fixture", name), *classes))

@@ -1,0 +1,67 @@
+"""Another revision's files in a folder of their own. The user's repository is only read."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from regressgate.git.commands import GitError, find_commit, git, git_paths, try_git
+
+_SUBMODULE_MODE = "160000"
+
+
+def check_out(repository: Path, commit: str, target: Path) -> None:
+    """Through an index of its own: unlike `git worktree`, that leaves no record even if we are killed."""
+    target.mkdir(parents=True, exist_ok=True)
+    git_dir = git(repository, "rev-parse", "--absolute-git-dir")
+    with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
+        env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(target), "GIT_INDEX_FILE": f"{scratch}/index"}
+        plain = (
+            "-c",
+            "core.sparseCheckout=false",
+            "-c",
+            "core.fsmonitor=false",
+            "-c",
+            "core.splitIndex=false",
+        )
+        git(target, *plain, "read-tree", "--no-recurse-submodules", commit, env=env)
+        git(target, *plain, "checkout-index", "--all", "--force", env=env)
+    for entry in git_paths(repository, "ls-tree", "-r", "--full-tree", commit):
+        about, path = entry.split("\t", 1)
+        mode, _, wanted = about.split()
+        if mode == _SUBMODULE_MODE:
+            _check_out_submodule(repository / path, Path(git_dir, "modules", path), wanted, target / path)
+
+
+def _check_out_submodule(in_tree: Path, in_git_dir: Path, commit: str, target: Path) -> None:
+    source = in_tree if (in_tree / ".git").exists() else in_git_dir
+    if not source.is_dir():  # not initialised, so head does without it too
+        return
+    if not find_commit(source, commit):
+        raise GitError(
+            f"The submodule {in_tree} lacks commit {commit[:10]}, which base uses. "
+            f"Run `git fetch origin {commit}` inside it."
+        )
+    check_out(source, commit, target)
+
+
+def share(names: Iterable[str], head_root: Path, base_root: Path, base_top: Path) -> None:
+    """Give base the named files that git does not hold. Files are copied, so that base cannot change them."""
+    for name in names:
+        target = Path(os.path.normpath(base_root / name))
+        if (head_root / name).exists() and target.is_relative_to(base_top):
+            _share(head_root / name, target)
+
+
+def _share(source: Path, target: Path) -> None:
+    is_tracked = bool(try_git(source.parent, "ls-files", "--", source.name))
+    if source.is_dir() and (is_tracked or (target.is_dir() and not target.is_symlink())):
+        for child in source.iterdir():
+            _share(child, target / child.name)
+    elif not is_tracked and not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():  # a data set may be too large to copy
+            target.symlink_to(source, target_is_directory=True)
+        else:
+            shutil.copy2(source, target)

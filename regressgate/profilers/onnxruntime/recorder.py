@@ -1,0 +1,170 @@
+"""Takes ONNX Runtime's profiles, inside the worker."""
+
+import json
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from regressgate.model.errors import WorkloadError
+from regressgate.model.located import Calls, Input, Located, Place
+from regressgate.model.profile import Profile
+from regressgate.model.subject import Detail, Recorder, Repeat, Site
+from regressgate.model.work import OpWork, Work
+from regressgate.profilers.onnxruntime import OnnxSubject, ProfiledSession
+from regressgate.profilers.sums import add_profiles
+from regressgate.traces.formats.onnxruntime import run_profiles
+
+_SETTLING_RUNS = 2  # a session plans its memory in the first run, and allocates it in the second
+_FREE = frozenset(("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant"))
+_MATMULS = frozenset(
+    (
+        "MatMul",
+        "FusedMatMul",
+        "MatMulInteger",
+        "MatMulIntegerToFloat",
+        "DynamicQuantizeMatMul",
+        "QLinearMatMul",
+    )
+)
+_DTYPES = {"float": "float32", "double": "float64"}
+_CONVOLUTIONS = frozenset(("Conv", "FusedConv", "ConvInteger"))
+
+
+class OnnxRecorder(Recorder):
+    def __init__(self, subject: OnnxSubject, site: Site) -> None:
+        self._subject = subject
+        self._scratch = site.scratch
+        self._warmup = min(site.workload.warmup, _SETTLING_RUNS)
+        self._session: ProfiledSession | None = None
+        self._batches: list[int] = []  # runs in each call of `profile`
+
+    def profile(self, repeat: Repeat) -> None:
+        session = self._session = self._session or self._warm_session("rounds")
+        self._batches.append(0)
+
+        def run() -> object:
+            self._batches[-1] += 1
+            return session.run()
+
+        repeat(run)
+
+    def finish(self) -> list[Profile]:
+        if self._session is None:
+            return []
+        runs = _runs(self._session.end(), self._warmup + sum(self._batches))
+        profiles, start = [], self._warmup
+        for count in self._batches:
+            profiles.append(add_profiles(runs[start : start + count]))
+            start += count
+        self._session, self._batches = None, []
+        return profiles
+
+    def work(self) -> Work:
+        """The original nodes come from a session with no optimisation, which runs the graph as written."""
+        files = (self._one_run("work", True), self._one_run("original", False))
+        return Work(*(_count(path, _runs(path, self._warmup + 1)[-1]) for path in files))
+
+    def inspect(self, detail: Detail) -> Profile:
+        path = self._one_run("inspect", True)
+        detail.folder.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, detail.folder / "trace.json")
+        profile = _runs(path, self._warmup + 1, "shape" if detail.shapes else "op")[-1]
+        if detail.stack:
+            profile = replace(profile, notes=(*profile.notes, "An ONNX model has no Python stack to show."))
+        if not detail.memory:
+            return profile
+        if detail.shapes:
+            return replace(profile, notes=(*profile.notes, "Memory is by op type: leave out --shapes."))
+        sizes = {op.id: op.allocated_bytes for op in _count(path, profile)}
+        return replace(profile, ops=tuple(replace(op, allocated_bytes=sizes[op.id]) for op in profile.ops))
+
+    def locate(self, sources: Mapping[str, str]) -> Located:
+        path = self._one_run("locate", True)
+        # A Loop or an If holds its body's time, and only the reader takes that out.
+        own_ns = {op.name: op.self_time / op.count for op in _runs(path, self._warmup + 1, "node")[-1].ops}
+        calls = []
+        for event in _last_nodes(path):
+            node, call = event["name"].removesuffix("_kernel_time"), event["args"]
+            inputs = tuple(
+                Input(_DTYPES.get(dtype, dtype), tuple(shape))
+                for one in call.get("input_type_shape", ())
+                for dtype, shape in one.items()
+            )
+            size_bytes = 0 if call["op_name"] in _FREE else int(call.get("output_size", 0))
+            calls.append(Calls(call["op_name"], Place(node=node), 1, own_ns.get(node, 0), inputs, size_bytes))
+        return Located(tuple(calls))
+
+    def _warm_session(self, name: str, optimised: bool = True) -> ProfiledSession:
+        session = self._subject.profiled_session(self._scratch / name, optimised=optimised)
+        for _ in range(self._warmup):
+            session.run()
+        return session
+
+    def _one_run(self, name: str, optimised: bool) -> Path:
+        session = self._warm_session(name, optimised)
+        session.run()
+        return session.end()
+
+
+def _runs(path: Path, expected: int, by: str = "op") -> list[Profile]:
+    runs = run_profiles(path, by)
+    if len(runs) != expected:
+        cause = " ".join(runs[0].gaps) if runs else ""
+        raise WorkloadError(f"ONNX Runtime's profile holds {len(runs)} of {expected} runs. {cause}".strip())
+    return runs
+
+
+def _last_nodes(path: Path) -> list[dict[str, Any]]:
+    """The node events of the file's last run."""
+    events = json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False)
+    ends = [-1, *(index for index, event in enumerate(events) if event["name"] == "model_run")]
+    last_run = events[ends[-2] + 1 : ends[-1]]  # each event is written when it ends
+    return [event for event in last_run if event["cat"] == "Node" and event["name"].endswith("_kernel_time")]
+
+
+def _count(path: Path, last_run: Profile) -> tuple[OpWork, ...]:
+    """The work of the file's last run. Its times and calls are in `last_run`, and its sizes in the file."""
+    nodes: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+    for event in _last_nodes(path):
+        nodes[event["args"]["op_name"]].append(event["args"])
+    work = []
+    for op in sorted(last_run.ops, key=lambda op: op.id):
+        calls, free = nodes[op.name], op.name in _FREE
+        sized = OpWork(
+            op.name,
+            op.domain,
+            elements=sum(prod(shape) for call in calls for shape in _shapes(call, "input")),
+            flops=sum(_flops(op.name, call) for call in calls) or None,
+            allocated_bytes=0 if free else sum(int(call.get("output_size", 0)) for call in calls),
+        )
+        share = min(op.self_time / (last_run.total or 1), 1.0)
+        work.append(
+            replace(
+                sized if calls else OpWork(op.name, op.domain), calls=int(op.count), share=share, free=free
+            )
+        )
+    return tuple(work)
+
+
+def _shapes(call: dict[str, Any], side: str) -> list[list[int]]:
+    return [shape for one in call.get(f"{side}_type_shape", ()) for shape in one.values()]
+
+
+def _flops(op: str, call: dict[str, Any]) -> int:
+    """Two for each multiply-add of a product or a convolution. Other ops count as none."""
+    inputs, outputs = _shapes(call, "input"), _shapes(call, "output")
+    if not inputs or not outputs or not prod(outputs[0]):
+        return 0
+    left, result = inputs[0], outputs[0]
+    if op in ("Gemm", "FusedGemm"):  # the left may be transposed
+        return 2 * prod(left) * result[-1]
+    if op in _MATMULS and left:
+        transposed = op == "FusedMatMul" and len(left) > 1 and len(result) > 1 and left[-2] != result[-2]
+        return 2 * prod(result) * left[-2 if transposed else -1]
+    if op in _CONVOLUTIONS and len(inputs) > 1:
+        return 2 * prod(result) * prod(inputs[1][1:])
+    return 0

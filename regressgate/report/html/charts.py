@@ -1,0 +1,216 @@
+"""Where the marks of the HTML report's charts go. A position is a percentage of its chart's width."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from regressgate.model.acceptance import named_rows
+from regressgate.model.profile import DOMAINS
+from regressgate.model.report import Comparison, Row
+from regressgate.report import escape, units
+
+_CHARTED_CHANGES = 12
+_CHARTED_TIMES = 7
+
+_KNEE = 0.1  # the axis of changes is about linear up to here, and logarithmic beyond
+_LARGEST_CHANGE = 10.0  # a row that grew from almost nothing is off the chart, and does not stretch it
+_TICKS = (
+    0.0,
+    0.1,
+    -0.1,
+    1.0,
+    -0.5,
+    0.5,
+    0.05,
+    -0.05,
+    0.2,
+    -0.2,
+    0.3,
+    -0.3,
+    10.0,
+    5.0,
+    2.0,
+    -1.0,
+)  # best first
+_TICK_GAP = 12  # which keeps labels apart on a phone
+_MARGIN = 4
+_WORK = {"calls": "calls", "elements": "inputs", "flops": "FLOPs", "memory": "memory"}  # by metric
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One row on an axis of changes. A part that the row lacks is None."""
+
+    estimate: float | None
+    threshold: float | None
+    interval: tuple[float, float] | None
+    open_ends: tuple[bool, bool]  # the row runs on past the chart, at this end
+
+
+class ChangeAxis:
+    """Holds a threshold of 5% and a change of +600% in one picture."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        sizes = [size for row in rows for size in (row.change, row.threshold) if size is not None]
+        sizes = [size for size in sizes if size <= _LARGEST_CHANGE]
+        ends = [end for row in rows for end in row.interval or ()]
+        reach = max([1.0, *(2 * size for size in sizes)])  # one very wide interval must not squeeze the rest
+        self._low = max(min([-0.05, *sizes, *ends]), -1.0)
+        self._high = min(max([0.1, *sizes, *ends]), reach, _LARGEST_CHANGE)
+        self.zero = self.at(0.0)
+
+    def at(self, change: float) -> float:
+        low, high, point = (
+            math.asinh(value / _KNEE)
+            for value in (self._low, self._high, min(max(change, self._low), self._high))
+        )
+        return _position((point - low) / (high - low))
+
+    def mark(self, row: Row) -> Mark:
+        low, high = sorted(row.interval or (row.change or 0.0,) * 2)
+        return Mark(
+            None if row.change is None else self.at(row.change),
+            None if row.threshold is None or row.threshold > self._high else self.at(row.threshold),
+            (self.at(low), self.at(high)) if row.interval else None,
+            (low < self._low, high > self._high),
+        )
+
+    def ticks(self) -> list[tuple[float, str]]:
+        ticks: dict[float, str] = {}
+        for change in (change for change in _TICKS if self._low <= change <= self._high):
+            if all(abs(self.at(change) - taken) >= _TICK_GAP for taken in ticks):
+                ticks[self.at(change)] = f"{change:+,.0%}" if change else "0"
+        return sorted(ticks.items())
+
+
+@dataclass(frozen=True)
+class Changes:
+    axis: ChangeAxis
+    rows: list[tuple[str, Row]]
+    left_out: int
+
+
+def changes(comparison: Comparison) -> Changes | None:
+    """The total, then the rows that decided the verdict, then those that moved most time."""
+    every = named_rows(comparison)
+    total = [(name, row) for name, row in every if row is comparison.total and row.change is not None]
+    others = [(name, row) for name, row in every if row is not comparison.total and row.verdict != "ignored"]
+    judged = [(name, row) for name, row in others if row.verdict]
+    shown = judged or [
+        (name, row) for name, row in others if row.change is not None or row.presence != "both"
+    ]
+    shown.sort(key=lambda pair: _importance(pair[1]))
+    rows = [*total, *shown[:_CHARTED_CHANGES]]
+    return Changes(ChangeAxis([row for _, row in rows]), rows, len(every) - len(rows)) if rows else None
+
+
+def change_label(row: Row) -> str:
+    if row.presence != "both":
+        return row.presence
+    if row.change is not None and row.change > _LARGEST_CHANGE:
+        return units.quantity((row.head or 0) - (row.base or 0), escape.clip(row.unit, 20), signed=True)
+    return f"{units.percent(row.change, signed=True)} {_WORK.get(row.metric, '')}".rstrip()
+
+
+def _importance(row: Row) -> tuple[int, bool, float]:
+    rank = {"regressed": 0, "inconclusive": 1, "improved": 2}.get(row.verdict or "", 3)
+    if rank == 0:
+        return rank, False, 0.0  # they come worst first already, whatever their units
+    return rank, row.unit not in ("ns", "cycles"), -abs((row.head or 0) - (row.base or 0))
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Each pair is base's, then head's."""
+
+    dots: tuple[list[float], list[float]]
+    medians: tuple[float | None, float | None]
+    summaries: tuple[str, str]
+    ends: tuple[str, str]  # the labels of the axis
+
+
+def samples(comparison: Comparison) -> Samples | None:
+    every = [value for side in comparison.totals for value in side]
+    if not every:
+        return None
+    unit = comparison.total.unit if comparison.total else "ns"
+    # At least 10% is shown, or sides that agree to a thousandth would look far apart.
+    spare = max(0.1 * abs(max(every)) - (max(every) - min(every)), 0.0) / 2
+    low, high = min(every) - spare, max(every) + spare
+
+    def at(value: float) -> float:
+        return _position((value - low) / (high - low) if 0 < high - low < math.inf else 0.5)
+
+    def summary(side: Sequence[float]) -> str:
+        middle = f", median {units.quantity(median(side), unit)}" if side else ""
+        return units.counted(len(side), "sample") + middle
+
+    base, head = comparison.totals
+    return Samples(
+        ([at(value) for value in base], [at(value) for value in head]),
+        (at(median(base)) if base else None, at(median(head)) if head else None),
+        (summary(base), summary(head)),
+        (units.quantity(low, unit), units.quantity(high, unit)),
+    )
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Each pair is base's, then head's."""
+
+    name: str
+    is_op: bool
+    widths: tuple[float, ...]
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Times:
+    bars: list[Bar]
+    untimed: list[str]  # ops whose rows hold their work in place of their time
+
+
+def times(comparison: Comparison) -> Times | None:
+    """The costliest ops by self time, the others as one bar, and what the total holds besides."""
+    timed = [row for row in comparison.ops if row.metric == "time" and (row.base or row.head)]
+    domain = next((each for each in DOMAINS if any(row.domain == each for row in timed)), None)
+    # Copies run beside kernels, and ranges enclose them. A host's ranges have self times like any op.
+    ops = [row for row in timed if row.domain == domain or (domain == "cpu" and row.domain == "range")]
+    if not ops:
+        return None
+    ops.sort(key=lambda row: -max(row.base or 0, row.head or 0))
+    top, tail = (ops, []) if len(ops) <= _CHARTED_TIMES + 1 else (ops[:_CHARTED_TIMES], ops[_CHARTED_TIMES:])
+    parts = [(row.name, True, _sums([row])) for row in top]
+    parts += [(units.counted(len(tail), "more op"), False, _sums(tail))] if tail else []
+
+    unit, total, inside = ops[0].unit, comparison.total, _sums(ops)
+    untimed = [row.name for row in comparison.ops if row.metric in _WORK]
+    outside = _sums([total]) if total and total.unit == unit else inside
+    wholes = [max(pair) for pair in zip(inside, outside, strict=True)]
+    rest = tuple(whole - used for whole, used in zip(wholes, inside, strict=True))
+    if max(rest) > 0.005 * max(wholes):
+        parts.append(("the rest of the total", False, rest))
+    longest = max(value for _, _, pair in parts for value in pair)
+
+    def label(value: float, whole: float) -> str:
+        return f"{units.quantity(value, unit)}, {value / whole:.0%}" if whole and value else units.MISSING
+
+    bars = [
+        Bar(
+            name,
+            is_op,
+            tuple(round(100 * value / longest, 2) if longest else 0.0 for value in pair),
+            tuple(map(label, pair, wholes)),
+        )
+        for name, is_op, pair in parts
+    ]
+    return Times(bars, untimed)
+
+
+def _sums(rows: Sequence[Row]) -> tuple[float, ...]:
+    return sum(max(row.base or 0, 0) for row in rows), sum(max(row.head or 0, 0) for row in rows)
+
+
+def _position(fraction: float) -> float:
+    return round(_MARGIN + (100 - 2 * _MARGIN) * fraction, 2)

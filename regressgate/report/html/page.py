@@ -1,0 +1,113 @@
+"""A report as one HTML page, which loads nothing else."""
+
+import base64
+import hashlib
+import re
+from dataclasses import dataclass
+from importlib.resources import files
+from urllib.parse import quote
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+from markupsafe import Markup
+
+from regressgate.model.report import WARNINGS, Comparison, Report, Row, fails
+from regressgate.report import escape, units, wording
+from regressgate.report.commands import next_steps
+from regressgate.report.html import charts
+from regressgate.report.html.table import table_json, visible
+
+_UNFOLDED = 3  # workloads that start open
+_PARSED_AT_ONCE = 12  # the charts of 500 workloads would take a browser many seconds
+_SIGNS = {"bad": "✕", "warn": "!", "good": "✓", "plain": ""}
+_TONES: dict[str, str] = {
+    "pass": "plain",
+    "ignored": "plain",
+    "improved": "good",
+    "accepted": "warn",
+    **dict.fromkeys(map(str, WARNINGS), "warn"),
+}
+_CODE_SPAN = re.compile(r"`([^`\n]+)`")
+
+
+@dataclass(frozen=True)
+class _Trace:
+    label: str
+    name: str
+    address: str
+
+
+def render_html(report: Report) -> str:
+    """Traces are linked by their paths, which start at the folder that the page is saved in."""
+    environment = Environment(
+        loader=FunctionLoader(_template),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+    )
+    environment.filters |= {"prose": _prose, "clip": escape.clip, "movement": _movement}
+    environment.globals |= {"charts": charts, "units": units, "wording": wording, "signs": _SIGNS}
+    environment.globals["tone"] = lambda verdict: _TONES.get(verdict, "bad") if verdict else "plain"
+    ranked = wording.worst_first(report)
+    style, script = _template("style.css") + _template("report.css"), _template("report.js")
+    warned = any(workload.verdict in WARNINGS for workload in ranked)
+    failing = [index for index, workload in enumerate(ranked) if fails(workload.verdict, report.strict)]
+    return environment.get_template("report.html.j2").render(
+        report=report,
+        workloads=ranked,
+        labels=[escape.clip(label, 32) for label in report.labels],
+        outcome="bad" if not report.passed else "warn" if warned else "good",
+        unfolded=failing[:_UNFOLDED] or [0],
+        parsed_at_once=_PARSED_AT_ONCE,
+        totals_axis=charts.ChangeAxis([workload.total for workload in ranked if workload.total]),
+        finding=_finding,
+        steps=lambda workload: [(why, escape.line(command)) for why, command in next_steps(workload, report)],
+        traces=lambda workload: _traces(workload, report),
+        table=lambda workload: Markup(table_json(workload)),
+        style=Markup(style),
+        script=Markup(script),
+        # Should some text ever get past the escaping, the browser runs nothing and fetches nothing.
+        policy=f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+        f"style-src '{_digest(style)}'; script-src '{_digest(script)}'",
+    )
+
+
+def _template(name: str) -> str:
+    return (files("regressgate.report.html") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _prose(text: str) -> Markup:
+    """A message, with what it has in backticks as code."""
+    parts = _CODE_SPAN.split(visible(text))
+    return Markup().join(
+        Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts)
+    )
+
+
+def _movement(row: Row) -> str:
+    return wording.movement(row).replace(" -> ", " → ")
+
+
+def _finding(workload: Comparison) -> str:
+    """The workload's line in the overview."""
+    rows = wording.deciding_rows(workload)
+    if rows and not workload.reason:
+        more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        doubt = "in doubt: " if workload.verdict == "inconclusive" else ""
+        return f"{doubt}{escape.clip(rows[0][0], 64)}: {_movement(rows[0][1])}{more}"
+    seen = wording.sensitivity(workload) if workload.verdict == "pass" else ""
+    return seen or escape.clip(wording.cause(workload), 200)
+
+
+def _traces(workload: Comparison, report: Report) -> list[_Trace]:
+    """Quoted and led by `./`, a path names a file and can never be a host or a script."""
+    return [
+        _Trace(label, path.rpartition("/")[2], "./" + quote(path.encode(errors="surrogatepass")))
+        for label, path in zip(report.labels, workload.traces, strict=True)
+        if path
+    ]

@@ -1,0 +1,1 @@
+"""`regressgate show` and `diff`: saved captures, compared by rules of their own."""

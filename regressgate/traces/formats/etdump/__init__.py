@@ -1,0 +1,1 @@
+"""ExecuTorch's ETDump: its events, and the values in its debug buffer."""

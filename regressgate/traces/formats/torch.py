@@ -1,0 +1,219 @@
+"""torch.profiler's Chrome traces, old and new, from the CPU, CUDA or ROCm.
+
+Only the fields that are needed are decoded, a few thousand events at a time, and kept as columns.
+"""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cache
+from sys import intern
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct, field
+
+from regressgate.traces.formats.kineto_repair import repaired
+from regressgate.traces.json_events import documents
+from regressgate.traces.source import Source
+from regressgate.traces.timeline.events import (
+    Detail,
+    EventsBuilder,
+    Ints,
+    Numbering,
+    Place,
+    Role,
+    Timeline,
+    call_role,
+)
+from regressgate.traces.timeline.kernel_names import demangle
+from regressgate.traces.timeline.markers import without_step_number
+from regressgate.traces.timeline.summary import timeline_format
+
+_SPANS = {"cpu_op": Role.OP, "Operator": Role.OP, "user_annotation": Role.ANNOTATION}
+_CALLS = {"cuda_runtime", "cuda_driver", "Runtime"}
+_DEVICE_EVENTS = {
+    **dict.fromkeys(("kernel", "Kernel"), Role.KERNEL),
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), Role.COPY),
+}
+_LEGACY_PROCESS = "CPU functions"  # torch.autograd.profiler, before Kineto, wrote no categories
+_START = re.compile(
+    rb'\s*(\{\s*"(schemaVersion|deviceProperties)"|\{.*?"traceEvents"\s*:|\[\s*\{.{0,20000}?"ph"\s*:)',
+    re.DOTALL,
+)
+_EXACT_BELOW = 2.0**43  # microseconds; above it a double no longer holds the nanoseconds
+
+
+class _Args(Struct, gc=False):
+    correlation: int | None = None
+
+
+class _DetailedArgs(_Args, gc=False):
+    dims: Raw = field(default=Raw(), name="Input Dims")
+    old_dims: Raw = field(default=Raw(), name="Input dims")
+    sequence: int | None = field(default=None, name="Sequence number")
+    stack: str = field(default="", name="Call stack")
+    modules: str = field(default="", name="Module Hierarchy")
+    # An operator's keyword arguments stand here too, such as Triton's `grid`, which is text.
+    device: Any = None
+    stream: Any = None
+    grid: Any = None
+    block: Any = None
+
+
+A = TypeVar("A", bound=_Args)
+
+
+class _Event(Struct, Generic[A], gc=False):
+    ph: str = ""
+    cat: str | None = ""
+    name: str = ""
+    pid: int | str | None = None
+    tid: int | str | None = None
+    ts: Raw = Raw(b"0")
+    dur: Raw = Raw(b"0")
+    args: A | None = None
+
+
+class _Document(Struct, Generic[A]):
+    events: list[_Event[A]] = field(name="traceEvents")
+    devices: list[dict[str, Any]] | None = field(default=None, name="deviceProperties")
+    distributed: dict[str, Any] | None = field(default=None, name="distributedInfo")
+
+
+class _Reader:
+    def __init__(self, detailed: bool) -> None:
+        self._detailed = detailed
+        document: Any = _Document[_DetailedArgs] if detailed else _Document[_Args]
+        self._decoder: msgspec.json.Decoder[_Document[Any]] = msgspec.json.Decoder(document)
+        self._span_roles = _SPANS | ({"python_function": Role.FRAME} if detailed else {})
+        self._spans, self._calls, self._device_events = EventsBuilder(), EventsBuilder(), EventsBuilder()
+        self._names: Numbering[str] = Numbering()
+        self._threads: Numbering[tuple[str, str]] = Numbering()
+        self._details: Numbering[Detail] = Numbering()
+        self._places: Numbering[Place] = Numbering()
+        self._kernel_name = cache(lambda name: self._names[demangle(name)])
+        self._thread = cache(lambda pid, tid: self._threads[str(pid), str(tid)])
+        self._call_role = cache(call_role)
+        self._was_repaired = False
+
+    def read(self, source: Source) -> Timeline:
+        for document in documents(source, self._decode, self._decode_repaired):
+            complete = [event for event in document.events if event.ph == "X"]
+            self._add_spans(complete)
+            self._add_calls([event for event in complete if event.cat in _CALLS])
+            self._add_device_events([event for event in complete if event.cat in _DEVICE_EVENTS])
+        details, places, threads = list(self._details), list(self._places), list(self._threads)
+        calls, events = self._calls.build(), self._device_events.build()
+        gpus = sorted({str(gpu["name"]) for gpu in document.devices or () if "name" in gpu})
+        return Timeline(
+            source="torch",
+            names=[without_step_number(name) for name in self._names],
+            spellings=list(self._names),
+            spans=self._spans.build(),
+            calls=calls,
+            device_events=events,
+            detail=lambda extra: details[extra] if details else Detail(),
+            place=lambda extra: places[extra] if places else Place(),
+            thread_name=threads.__getitem__,
+            tick_ns=1 if ((events.end - events.start) % 1000).any() else 1000,
+            device=" + ".join(gpus) if gpus and (len(calls) or len(events)) else None,
+            notes=self._notes(document.distributed or {}),
+        )
+
+    def _decode(self, text: bytes) -> _Document[Any]:
+        try:
+            return self._decoder.decode(text)
+        except msgspec.DecodeError as error:
+            raise ValueError(re.sub(r"\[\d+\]", "[...]", str(error))) from None
+
+    def _decode_repaired(self, text: bytes) -> _Document[Any]:
+        document = self._decode(repaired(text))
+        self._was_repaired = True
+        return document
+
+    def _add_spans(self, complete: list[_Event[Any]]) -> None:
+        roles = self._span_roles
+        events = [e for e in complete if e.cat in roles or (e.pid == _LEGACY_PROCESS and not e.cat)]
+        self._spans.add(
+            **_times(events),
+            role=[roles.get(event.cat or "", Role.OP) for event in events],
+            name=[self._names[event.name] for event in events],
+            thread=[self._thread(event.pid, event.tid) for event in events],
+            **({"extra": [self._details[_detail(e.args)] for e in events]} if self._detailed else {}),
+        )
+
+    def _add_calls(self, events: list[_Event[Any]]) -> None:
+        self._calls.add(
+            **_times(events),
+            role=[self._call_role(event.name) for event in events],
+            thread=[self._thread(event.pid, event.tid) for event in events],
+            link=_links(events),
+        )
+
+    def _add_device_events(self, events: list[_Event[Any]]) -> None:
+        self._device_events.add(
+            **_times(events),
+            role=[_DEVICE_EVENTS[event.cat or ""] for event in events],
+            name=[self._kernel_name(event.name) for event in events],
+            link=_links(events),
+            **({"extra": [self._places[_place(e.args)] for e in events]} if self._detailed else {}),
+        )
+
+    def _notes(self, distributed: dict[str, Any]) -> tuple[str, ...]:
+        notes = []
+        if self._was_repaired:
+            notes.append("Its JSON was invalid in a way that torch.profiler is known for, and was repaired.")
+        rank, ranks = distributed.get("rank"), distributed.get("world_size")
+        if isinstance(rank, int) and isinstance(ranks, int) and ranks > 1:
+            notes.append(f"It is rank {rank} of a job of {ranks}.")
+        return tuple(notes)
+
+
+def _times(events: Sequence[_Event[Any]]) -> dict[str, Ints]:
+    start = _nanoseconds([event.ts for event in events])
+    return {"start": start, "end": start + _nanoseconds([event.dur for event in events])}
+
+
+def _nanoseconds(microseconds: list[Any]) -> Ints:
+    """Exact, also for an epoch time with decimals, whose rounding as a double would upset the nesting."""
+    text = b",".join(microseconds).replace(b'"', b"")
+    values = np.array(msgspec.json.decode(b"[%b]" % text, type=list[float]), np.float64)
+    largest = np.abs(values).max(initial=0)
+    if len(values) != len(microseconds) or largest > 4e15:
+        raise ValueError("a time is not a number of microseconds")
+    if largest >= _EXACT_BELOW and b"." in text:
+        return np.array([int(Decimal(value) * 1000) for value in text.decode().split(",")], np.int64)
+    whole = np.floor(values)
+    return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
+
+
+def _links(events: list[_Event[Any]]) -> list[int]:
+    return [-1 if e.args is None or e.args.correlation is None else e.args.correlation for e in events]
+
+
+def _detail(args: _DetailedArgs | None) -> Detail:
+    if args is None:
+        return Detail()
+    dims = b"".join(bytes(args.dims or args.old_dims).split()).replace(b",", b", ").decode(errors="replace")
+    sequence = None if args.sequence is None or args.sequence < 0 else args.sequence
+    return Detail(dims or None, sequence, _frames(args.stack), args.modules or None)
+
+
+def _frames(stack: str) -> tuple[str, ...]:
+    """Old traces list the innermost frame first."""
+    return tuple(intern(frame) for frame in reversed(stack.split(";")) if frame)
+
+
+def _place(args: _DetailedArgs | None) -> Place:
+    if args is None:
+        return Place()
+    device, stream = (value if isinstance(value, int) else None for value in (args.device, args.stream))
+    grid, block = (tuple(map(int, at)) if isinstance(at, list) else None for at in (args.grid, args.block))
+    return Place(device, stream, grid, block)
+
+
+FORMAT = timeline_format(
+    lambda source: bool(_START.match(source.head)), lambda source, detailed: _Reader(detailed).read(source)
+)

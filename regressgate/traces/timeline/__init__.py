@@ -1,0 +1,1 @@
+"""What the torch, nsys and nvprof readers share: events in columns, and their sums and attribution."""

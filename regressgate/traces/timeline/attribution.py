@@ -1,0 +1,176 @@
+"""Joins each kernel to the code that launched it: to its API call, then to the spans round that call.
+
+A kernel runs later than the code that launched it, so its own time says nothing about its owner.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from regressgate.model.kernel import Kernel
+from regressgate.traces.timeline.events import Ints, Mask, Role, Timeline
+from regressgate.traces.timeline.kernel_names import short_name
+from regressgate.traces.timeline.markers import BATCH, STEP, op_type
+from regressgate.traces.timeline.nesting import Nesting
+
+T = TypeVar("T")
+
+_BACKWARD = re.compile(r"[Bb]ackward\d*$|^autograd::engine::evaluate_function")
+_MODULE = "nn.Module: "  # torch.profiler's frame round a module's call
+_LAYER = "layer:"  # PyProf's convention for a range round a layer
+
+
+class Owners:
+    """What lies round some moments on some threads. Each method gives one value a moment, or None."""
+
+    def __init__(self, timeline: Timeline, threads: Ints, times: Ints) -> None:
+        self._timeline, self._spans = timeline, timeline.spans
+        self._threads, self._times = threads, times
+        self._detail = cache(lambda span: timeline.detail(int(timeline.spans.extra[span])))
+
+    def op(self) -> list[str | None]:
+        """An NVTX trace has only ranges to go by, so there any range may be the op."""
+        grouped = cache(op_type)
+        is_op = self._spans.having(Role.OP)
+        return _each(self._op, lambda span: self._name(span) if is_op[span] else grouped(self._name(span)))
+
+    def range(self) -> list[str | None]:
+        ranges = self._first(Role.ANNOTATION, Role.NVTX_RANGE, Role.NVTX_LOOSE, Role.NVTX_OP)
+        return _each(ranges, self._name)
+
+    def call(self) -> list[str | None]:
+        return _each(self._call, self._name)
+
+    def module(self) -> list[str | None]:
+        frames = self._innermost(self._timeline.named(lambda name: name.startswith(_MODULE)))
+        return _either(
+            _each(frames, lambda span: self._name(span).removeprefix(_MODULE)),
+            *(_each(spans, lambda span: self._detail(span).module) for spans in (self._call, self._op)),
+        )
+
+    def layer(self) -> list[str | None]:
+        layers = self._timeline.named(lambda name: name.startswith((_MODULE, _LAYER)))
+        paths = self._paths(layers)
+        return ["/".join(name.partition(":")[2].strip() for name in path) if path else None for path in paths]
+
+    def direction(self) -> list[str | None]:
+        ops = self._spans.having(Role.OP, Role.NVTX_OP)
+        if not ops.any():
+            return [None] * len(self._times)
+        backward = self._innermost(ops & self._timeline.named(_BACKWARD.search)) >= 0
+        return ["backward" if is_backward else "forward" for is_backward in backward.tolist()]
+
+    def sequence(self) -> list[int | None]:
+        """Inner ops carry no number, or 0 in a backward pass, so the outermost op's number is taken."""
+        ops = Nesting(self._spans, self._spans.having(Role.OP, Role.NVTX_OP))
+
+        def number(span: int) -> int | None:
+            numbers = (self._detail(outer).sequence for outer in ops.path(span))
+            return next((number for number in numbers if number is not None), None)
+
+        return _each(ops.innermost(self._threads, self._times), number)
+
+    def arguments(self) -> list[str | None]:
+        marked = self._first(Role.CALL_MARKER)
+        return _either(*(_each(at, lambda span: self._detail(span).arguments) for at in (self._op, marked)))
+
+    def shape(self) -> list[str | None]:
+        pairs = zip(self.op(), self.arguments(), strict=True)
+        return [f"{op} {arguments}" if op and arguments else op for op, arguments in pairs]
+
+    def stack(self) -> list[tuple[str, ...] | None]:
+        marked = self._first(Role.STACK_MARKER)
+        return _either(
+            self._paths(self._spans.having(Role.FRAME)),
+            *(_each(spans, lambda span: self._detail(span).stack) for spans in (marked, self._op)),
+        )
+
+    @cached_property
+    def _op(self) -> Ints:
+        ops = self._spans.having(Role.OP, Role.NVTX_OP, Role.NVTX_RANGE)
+        pushed = self._innermost(ops & ~self._timeline.named(BATCH.match))
+        return np.where(pushed >= 0, pushed, self._first(Role.NVTX_LOOSE))
+
+    @cached_property
+    def _call(self) -> Ints:
+        calls = Nesting(self._spans, self._spans.having(Role.CALL_MARKER))
+        return calls.outermost(self._threads, self._times)
+
+    def _first(self, *roles: Role) -> Ints:
+        """The innermost span of the first role that has one. What only wraps an iteration owns nothing."""
+        found = np.full(len(self._times), -1)
+        wrappers = self._timeline.named(lambda name: name == STEP or BATCH.match(name))
+        for role in roles:
+            found = np.where(found >= 0, found, self._innermost(self._spans.having(role) & ~wrappers))
+        return found
+
+    def _innermost(self, chosen: Mask) -> Ints:
+        if not chosen.any():
+            return np.full(len(self._times), -1)
+        return Nesting(self._spans, chosen).innermost(self._threads, self._times)
+
+    def _paths(self, chosen: Mask) -> list[tuple[str, ...] | None]:
+        nesting = Nesting(self._spans, chosen)
+        inner = nesting.innermost(self._threads, self._times)
+        return _each(inner, lambda span: tuple(map(self._name, nesting.path(span))))
+
+    def _name(self, span: int) -> str:
+        return self._timeline.names[int(self._spans.name[span])]
+
+
+class Launches:
+    """The API call behind each device event."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self._timeline = timeline
+        calls, events = timeline.calls, timeline.device_events
+        self.call = np.full(len(events), -1)  # into `timeline.calls`
+        self.time = events.start.copy()  # of the call; the event's own where the file has no call
+        self._thread = np.full(len(events), -1)
+        if len(calls) and len(events):
+            order = np.argsort(calls.link, kind="stable")
+            nearest = order[np.searchsorted(calls.link[order], events.link).clip(max=len(calls) - 1)]
+            joined = (calls.link[nearest] == events.link) & (events.link >= 0)
+            self.call[joined] = nearest[joined]
+            self.time[joined] = calls.start[nearest[joined]]
+            self._thread[joined] = calls.thread[nearest[joined]]
+
+    def owners(self, events: Ints) -> Owners:
+        return Owners(self._timeline, self._thread[events], self.time[events])
+
+    def kernels(self, chosen: Mask) -> Iterator[Kernel]:
+        timeline, events = self._timeline, self._timeline.device_events
+        order = np.flatnonzero(chosen & events.having(Role.KERNEL, Role.GRAPH))
+        order = order[np.argsort(events.start[order], kind="stable")]
+        owners = self.owners(order)
+        joined = ("op", "range", "module", "call", "layer", "sequence", "direction", "arguments", "stack")
+        columns = {field: getattr(owners, field)() for field in joined}
+        shortened = cache(short_name)
+        for row, event in enumerate(order.tolist()):
+            name, call = timeline.names[events.name[event]], self.call[event]
+            process, thread = timeline.thread_name(int(self._thread[event])) if call >= 0 else (None, None)
+            yield Kernel(
+                name=name,
+                short_name=shortened(name),
+                start_ns=int(events.start[event] - events.start[order[0]]),
+                duration_ns=max(0, int(events.end[event] - events.start[event])),
+                process=process,
+                thread=thread,
+                launch_ns=int(timeline.calls.end[call] - timeline.calls.start[call]) if call >= 0 else None,
+                **timeline.place(int(events.extra[event]))._asdict(),
+                **{field: column[row] for field, column in columns.items() if column[row] is not None},
+            )
+
+
+def _each(spans: Ints, value: Callable[[int], T | None]) -> list[T | None]:
+    """The value of each span, worked out once however many moments it lies round."""
+    different, places = np.unique(spans, return_inverse=True)
+    values = [value(span) if span >= 0 else None for span in different.tolist()]
+    return [values[place] for place in places.tolist()]
+
+
+def _either(*columns: list[T | None]) -> list[T | None]:
+    return [next(filter(None, values), None) for values in zip(*columns, strict=True)]

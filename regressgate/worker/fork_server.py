@@ -1,0 +1,115 @@
+"""The process that starts workers, by forking or as new interpreters, and sees that none outlives the gate.
+
+It imports third-party libraries once, never the user's code, and runs nothing that would start their threads.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+from regressgate.worker import libc, server
+from regressgate.worker.messages import serve
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Parent:
+    def __init__(self) -> None:
+        self._live: set[int] = set()
+        self._spawned: dict[int, subprocess.Popen[bytes]] = {}
+
+    def preload(self, modules: Sequence[str]) -> None:
+        for name in modules:
+            with contextlib.suppress(Exception):  # the worker that needs it will say what is wrong
+                importlib.import_module(name)
+        for found in gc.get_objects():
+            if type(found) is weakref.finalize:  # or each fork would spend 50 ms undoing torch's set-up
+                found.atexit = False
+        libc.call("malloc_trim", 0)
+        gc.freeze()  # or each fork's first full collection would copy the whole heap
+
+    def fork(self, address: str, log: str) -> int:
+        if pid := os.fork():
+            self._live.add(pid)
+            return pid
+        try:
+            os.setsid()
+            output = os.open(log, os.O_WRONLY | os.O_APPEND)
+            for stream in (1, 2):
+                os.dup2(output, stream)
+            server.run(address)
+        finally:
+            os._exit(1)
+
+    def spawn(self, command: Sequence[str], log: str) -> int:
+        with Path(log).open("ab") as output:
+            process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        self._live.add(process.pid)
+        self._spawned[process.pid] = process
+        return process.pid
+
+    def exit_status(self, pid: int) -> int | None:
+        """None while it runs; minus the signal that killed it. A fork can be asked only until it says."""
+        if pid in self._spawned:
+            return self._spawned[pid].poll()
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if ended else None
+
+    def end(self, pid: int) -> None:
+        """Kill a worker with all that it started."""
+        self._live.discard(pid)
+        process = self._spawned.pop(pid, None)
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+        if process:
+            process.wait()
+        else:
+            _kill_child(pid)
+        while not self._live and (strays := _children()):
+            for stray in strays:
+                _kill_child(stray)
+
+    def end_all(self) -> None:
+        for pid in list(self._live):
+            self.end(pid)
+
+
+def _kill_child(pid: int) -> None:
+    with contextlib.suppress(ChildProcessError):  # already reaped, so the number is no longer ours
+        if os.waitpid(pid, os.WNOHANG)[0] == 0:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
+
+def _children() -> list[int]:
+    """On Linux, orphans of our workers become our children, even those that left their session."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return []
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.append(int(stat.parent.name))
+    return found
+
+
+def run(address: str) -> None:
+    libc.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    parent = Parent()
+    try:
+        serve(address, parent)
+    finally:
+        parent.end_all()
+    os._exit(0)  # unloading torch in good order takes half a second

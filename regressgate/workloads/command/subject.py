@@ -1,0 +1,115 @@
+"""A command as a subject: one run of it is one iteration."""
+
+import contextlib
+import os
+import re
+import shlex
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.model.profile import Profile
+from regressgate.model.subject import Site
+from regressgate.profilers.nsys import untraced
+from regressgate.profilers.trace import TracedSubject
+from regressgate.traces import View, read_trace
+from regressgate.workloads.command import fill, find_program, search_path
+from regressgate.workloads.command.launch import Ending, Launch, run_measured, run_plainly
+
+_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_UNWRITTEN_NS = 315_619_200 * 10**9  # 2 January 1980, a time that every file system can hold
+_TAIL_BYTES = 3000
+
+
+class CommandSubject(TracedSubject):
+    external = True
+
+    def __init__(self, site: Site) -> None:
+        workload = site.workload
+        self._params = workload.params
+        values = {**workload.params, "scratch": site.scratch}
+        name, *arguments = (fill(word, values) for word in workload.run)
+        self._shown = shlex.join(fill(word, workload.params) for word in workload.run)
+        self._path = {"PATH": search_path(workload)}
+        self._launch = Launch(
+            [find_program(name, site.root, self._path["PATH"]), *arguments],
+            site.root,
+            site.scratch / "command.stdout",
+            site.scratch / "command.stderr",
+        )
+        self._environment = untraced(os.environ) if workload.profiler == "nsys" else dict(os.environ)
+        self._environment |= self._path
+        self._trace = workload.trace
+        if workload.trace and workload.profiler != "none":
+            self.trace_file = site.root / fill(workload.trace, values)
+        self._ending = Ending(0, 0)
+        self._peak_bytes = 0
+
+    def call(self) -> object:
+        with _freshly_written(self.trace_file, self._trace):
+            self._ending = self._checked(run_measured(self._launch, self._environment))
+        self._peak_bytes = max(self._peak_bytes, self._ending.peak_bytes or 0)
+        if self.trace_file:
+            self.last_profile = self._read(self.trace_file)
+        if self._params.get("result") != "stdout":  # programs print times and paths, which are no result
+            return None
+        text = " ".join(self._launch.stdout.read_text(encoding="utf-8", errors="replace").split())
+        return {"text": _NUMBER.sub("#", text), "numbers": list(map(float, _NUMBER.findall(text)))}
+
+    def call_under_nsys(self) -> None:
+        self._checked(run_plainly(self._launch, os.environ | self._path))
+
+    def own_time_ns(self) -> float:
+        """A trace's own total leaves out the copying and connecting that a remote run needs."""
+        profile = self.last_profile
+        return (
+            profile.total if profile and profile.total and profile.unit == "ns" else self._ending.elapsed_ns
+        )
+
+    def peak_bytes(self) -> int | None:
+        return self._peak_bytes or None
+
+    def _checked(self, ending: Ending) -> Ending:
+        if ending.status == 0:
+            return ending
+        how = f"exited with status {ending.status}"
+        if ending.status < 0:
+            how = f"was killed by signal {-ending.status} ({signal.strsignal(-ending.status)})"
+        said = _tail(self._launch.stderr) or _tail(self._launch.stdout)
+        raise WorkloadError(f"`{self._shown}` {how}.\n{said}".rstrip())
+
+    def _read(self, path: Path) -> Profile:
+        options = {
+            key[6:]: value
+            for key, value in self._params.items()
+            if key[6:] in View.__annotations__ and key.startswith("trace_")
+        }
+        try:
+            return read_trace(path, View(**options))
+        except RegressgateError as error:
+            raise WorkloadError(f"The command's trace cannot be read: {error}") from None
+
+
+@contextlib.contextmanager
+def _freshly_written(path: Path | None, shown: str | None) -> Iterator[None]:
+    """Fails unless the block writes the file. An old one is dated back, not deleted: it may be precious."""
+    before = path.stat() if path and path.is_file() else None
+    if path and before:
+        os.utime(path, ns=(before.st_atime_ns, _UNWRITTEN_NS))
+    try:
+        yield
+    finally:
+        written = path is None or (path.is_file() and path.stat().st_mtime_ns != _UNWRITTEN_NS)
+        if path and before and not written and path.is_file():
+            os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    if not written:
+        raise WorkloadError(
+            f"The command did not write its trace, {shown}. The path starts at the project root."
+        )
+
+
+def _tail(path: Path) -> str:
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+        return file.read().decode(errors="replace").strip()

@@ -1,0 +1,29 @@
+"""A test that uses pytest-benchmark's `benchmark` fixture. It is found among the tests, never declared."""
+
+from collections.abc import Callable
+
+from regressgate.model.benchmark import BenchmarkParams
+from regressgate.model.errors import DeviceAbsentError, WorkloadError
+from regressgate.model.subject import Site, Subject
+from regressgate.workloads import Kind
+
+
+def _host(site: Site, measure: Callable[[Subject], None]) -> None:
+    from regressgate.workloads.pytest_benchmark.run import run_test
+
+    if site.workload.device != "cpu":
+        from regressgate.workloads.python.torch_device import require_device
+
+        require_device(site.workload.device)
+    if problem := site.workload.params.problem or run_test(site, measure):
+        raise (DeviceAbsentError if problem.skipped else WorkloadError)(problem.text)
+
+
+KIND = Kind(
+    open=None,
+    host=_host,
+    profilers=("none", "torch", "nsys", "cprofile"),
+    params=BenchmarkParams,
+    takes=("device",),
+    preload=("pytest", "pytest_benchmark.plugin"),
+)

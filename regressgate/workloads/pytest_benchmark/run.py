@@ -1,0 +1,107 @@
+"""Runs one test in a worker, and has the gate measure it from inside its call to the `benchmark` fixture."""
+
+import contextlib
+import inspect
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+from _pytest.runner import runtestprotocol
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from regressgate.model.benchmark import NoSuchTestError, Problem
+from regressgate.model.subject import Site, Subject
+from regressgate.worker.inner_pytest import InnerPytest, problem_of
+from regressgate.workloads.pytest_benchmark.subject import BenchmarkSubject
+
+_FAILURES = {"setup": "Its fixtures failed", "call": "The test failed", "teardown": "Its teardown failed"}
+_NOT_COLLECTED = "pytest does not collect this test."
+_UNUSED = Problem("The test passed without calling `benchmark`, so there is nothing to time.", skipped=True)
+
+
+def run_test(site: Site, measure: Callable[[Subject], None]) -> Problem | None:
+    runner = _Runner(site, measure)
+    file = site.root / site.workload.file
+    if not file.exists():
+        raise NoSuchTestError(_NOT_COLLECTED)
+    status = runner.run([file], site.scratch)
+    if not runner.has_ended:  # pytest only prints why, and the gate shows what a process printed as it ended
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    if not runner.has_test and not runner.problem:
+        raise NoSuchTestError(_NOT_COLLECTED)
+    return runner.problem
+
+
+class _Runner(InnerPytest):
+    def __init__(self, site: Site, measure: Callable[[Subject], None]) -> None:
+        super().__init__(site.root)
+        self._workload = site.workload
+        self._measure = measure
+        self._measured = self._counts_rounds = self.has_ended = self.has_test = False
+        self.problem: Problem | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        item = next((item for item in session.items if self.id_of(item) == self._workload.id), None)
+        if item is None:
+            self.problem = next(iter(self.uncollected.values()), None)
+        else:
+            self.has_test = True
+            with self._intercepting():
+                self.problem = _outcome(item) or (None if self._measured else _UNUSED)
+            if self.problem and self._counts_rounds:
+                # `pedantic` promises a number of calls, which a test may count, and we made others.
+                self.problem = _outcome(item)
+        self.has_ended = True
+        return True
+
+    @contextlib.contextmanager
+    def _intercepting(self) -> Iterator[None]:
+        """On the class, so that it holds however the test reaches the fixture."""
+        pedantic: Any = BenchmarkFixture.pedantic
+
+        def our_call(fixture: Any, /, function_to_benchmark: Any, *args: Any, **kwargs: Any) -> object:
+            return self._take_over(pedantic, fixture, function_to_benchmark, {"args": args, "kwargs": kwargs})
+
+        def our_pedantic(*args: Any, **kwargs: Any) -> object:
+            given = inspect.signature(pedantic).bind(*args, **kwargs).arguments
+            kept: dict[str, Any] = {
+                key: given[key] for key in ("args", "kwargs", "setup", "teardown") if key in given
+            }
+            self._counts_rounds = True
+            return self._take_over(pedantic, given["self"], given["target"], kept)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(BenchmarkFixture, "__call__", our_call)
+            patch.setattr(BenchmarkFixture, "pedantic", our_pedantic)
+            yield
+
+    def _take_over(self, pedantic: Any, fixture: Any, target: Any, options: dict[str, Any]) -> object:
+        """One real round comes last. It gives the test its result and `stats`, and refuses a second use."""
+        if not self._measured:
+            self._measured = True
+            subject = BenchmarkSubject(target, **options)
+            self._measure(self._on_device(subject))
+            subject.close()
+        return pedantic(fixture, target, **options)
+
+    def _on_device(self, subject: Subject) -> Subject:
+        if self._workload.device == "cpu":
+            return subject
+        from regressgate.workloads.python.torch_device import on_device
+
+        return on_device(subject, self._workload.device)
+
+
+def _outcome(item: pytest.Item) -> Problem | None:
+    """Not through pytest's hook, where plugins add time limits and reruns, and every warning is recorded."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")  # `filterwarnings = error` would turn a profiler's into failures
+        reports = [report for report in runtestprotocol(item, log=False) if not report.passed]
+    worst = min(reports, key=lambda report: report.skipped, default=None)
+    return problem_of(worst, _FAILURES[worst.when or "call"]) if worst else None

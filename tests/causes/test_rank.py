@@ -1,0 +1,263 @@
+"""Explanations from plain data: two captures, two sources and a verdict."""
+
+import textwrap
+from dataclasses import replace
+
+import pytest
+
+from regressgate.causes.edits import Change
+from regressgate.causes.rank import Seen, explain
+from regressgate.causes.wording import describe
+from regressgate.model.located import Between, Calls, Frame, Input, Located, Place
+from regressgate.model.report import Comparison, Row
+from regressgate.model.work import OpWork, Work
+
+MS = 1e6
+SOURCE = textwrap.dedent("""\
+    WIDTH = 8
+    @no_grad()
+    def step(x):
+        a = project(x, WIDTH)
+        b = mix(a)
+        return helper(b)
+    def helper(y):
+        return finish(
+            y,
+        )
+    def other():
+        pass
+""")
+SQUARE = Input("float32", (8, 8))
+
+
+def at(*lines, **fields):
+    return Place(tuple(Frame("model.py", line) for line in lines), **fields)
+
+
+def calls(op, place, count=1, ms=1.0, inputs=(SQUARE,), **fields):
+    return Calls(op, place if isinstance(place, Place) else at(place), count, ms * MS, inputs, **fields)
+
+
+def row(name, base_ms, head_ms, counts=(1, 1), verdict="regressed", **fields):
+    change = head_ms / base_ms - 1 if base_ms else None
+    values = {"base": base_ms * MS, "head": head_ms * MS, "change": change, "threshold": 0.05} | fields
+    return Row(name=name, domain="cpu", base_count=counts[0], head_count=counts[1], verdict=verdict, **values)
+
+
+def verdict(*ops, total=(10, 20), **fields):
+    whole = row("Total", *total, verdict="regressed" if total[1] > total[0] else "pass")
+    return Comparison(id="w", verdict="regressed", total=whole, ops=ops, **fields)
+
+
+def causes(base, head, edit=("", ""), comparison=None, source=SOURCE):
+    assert edit[0] in source
+    base, head = (side if isinstance(side, Located) else Located(tuple(side)) for side in (base, head))
+    sides = Seen([base], {"model.py": source}), Seen([head], {"model.py": source.replace(*edit)})
+    return [describe(each) for each in explain(comparison or verdict(), *sides)]
+
+
+def test_new_calls_are_told_from_old_ones_on_shifted_lines():
+    base = [calls("aten::copy_", 4, 4), calls("aten::mm", 5, ms=9)]
+    new = calls("aten::copy_", at(6, module="blocks.1 (Block)"), 24, 1.9, via="aten::contiguous")
+    head = [calls("aten::copy_", 5, 4), new, calls("aten::mm", 7, ms=9)]
+    edit = (SOURCE, "# note\n" + SOURCE.replace("    b =", "    a = a.contiguous()\n    b ="))
+    (cause,) = causes(base, head, edit)
+    assert (cause.op, cause.file, cause.line) == ("aten::copy_", "model.py", 6)
+    assert cause.text == (
+        "aten::copy_ 4 -> 28 calls, +1.90 ms: 24 new calls from model.py:6 `a = a.contiguous()` in "
+        "blocks.1 (Block), by aten::contiguous. The change touched this line."
+    )
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda text: "\n\n# A comment.\n" + text,
+        lambda text: '"""A docstring\nof two lines."""\n' + text,
+        lambda text: text.replace("mix(a)", "mix(a)  # why"),
+        lambda text: text.replace("    ", "\t"),
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text[text.index("def helper") :] + text[: text.index("def helper")],
+    ],
+)
+def test_layout_and_moves_touch_no_line(rewrite):
+    text = rewrite(SOURCE)
+    change = Change({"model.py": SOURCE}, {"model.py": text})
+    assert not change.edits
+    assert "b = mix(a)" in text.splitlines()[change.in_head(("model.py", 5))[1] - 1]
+
+
+def test_lines_are_followed_into_a_renamed_file():
+    change = Change({"model.py": SOURCE}, {"net.py": "\n" + SOURCE.replace("mix(a)", "mix(a.clone())")})
+    assert [change.in_head(("model.py", line)) for line in (4, 5)] == [("net.py", 5), ("net.py", 6)]
+    assert [(edit.file, edit.line) for edit in change.edits] == [("net.py", 6)]
+
+
+def test_work_that_only_moved_is_no_cause():
+    assert not causes([calls("aten::mm", 4)], [calls("aten::mm", at(8, 6), ms=1.2)], ("pass", "return"))
+
+
+@pytest.mark.parametrize(
+    ("after", "words"),
+    [
+        (Input("float64", (8, 8)), "another dtype, float32 -> float64, at model.py:5"),
+        (Input("float32", (8, 16)), "larger inputs, (8x8) -> (8x16), at model.py:5"),
+        (Input("float32", (8, 8), "non-contiguous"), "another memory layout, contiguous -> non-contiguous"),
+    ],
+)
+def test_changed_inputs_are_named_by_kind(after, words):
+    (cause,) = causes([calls("aten::mm", 5)], [calls("aten::mm", 5, ms=3, inputs=(after,))])
+    assert words in cause.text
+    assert (cause.line, "touched" in cause.text) == (5, False)
+
+
+def test_sparse_made_dense():
+    (cause,) = causes(
+        [calls("aten::mm", 5, inputs=(SQUARE._replace(layout="sparse"),))], [calls("aten::mm", 5, ms=5)]
+    )
+    assert "sparse -> dense" in cause.text
+
+
+def test_larger_inputs_count_even_if_noise_made_the_capture_faster():
+    larger = calls("aten::mm", 5, ms=0.9, inputs=(Input("float32", (8, 16)),))
+    assert "larger inputs" in causes([calls("aten::mm", 5)], [larger])[0].text
+
+
+def test_the_lines_after_a_new_dtype_are_one_cause_with_it():
+    double = (Input("float64", (8, 8)),)
+    base = [calls("aten::mm", 5), calls("aten::conv", at(8), ms=2)]
+    head = [calls("aten::to", 4, ms=0.1), *(replace(c, inputs=double, self_ns=c.self_ns * 3) for c in base)]
+    edit = (SOURCE, SOURCE.replace("project(x,", "project(x.double(),").replace("pass", "return"))
+    (cause,) = causes(base, head, edit)
+    assert (cause.op, cause.line) == ("aten::conv", 4)
+    assert "aten::mm and aten::to, +6.10 ms in all" in cause.text
+
+
+def test_a_line_written_out_in_two_is_another_kernel():
+    head = [calls("aten::bmm", 5, ms=2), calls("aten::softmax", 6, ms=3)]
+    (cause,) = causes([calls("aten::flash", 5)], head, ("b = mix(a)", "s = a @ a\n    b = s.softmax()"))
+    assert cause.line == 6
+    assert "another kernel, in place of aten::flash" in cause.text
+
+
+def test_one_call_that_became_a_loop_is_more_calls():
+    (cause,) = causes([calls("aten::sum", 5)], [calls("aten::item", 5, 512, ms=4)])
+    assert "512 new calls from model.py:5" in cause.text
+
+
+def test_the_same_calls_allocating_more():
+    memory = Row(name="bytes allocated", metric="memory", unit="bytes", verdict="regressed")
+    base, head = ([calls("aten::sort", 5, allocated_bytes=size << 20)] for size in (1, 4))
+    (cause,) = causes(base, head, comparison=verdict(total=(10, 10), figures=(memory,)))
+    assert cause.text.startswith(
+        "aten::sort, +3.00 MiB allocated: the same calls allocate more at model.py:5"
+    )
+
+
+def test_slower_work_prefers_the_touched_line_and_takes_its_size_from_the_samples():
+    base = [calls("aten::gelu", 4), calls("aten::gelu", 5)]
+    head = [calls("aten::gelu", 4, ms=2), calls("aten::gelu", 5, ms=1.6)]
+    comparison = verdict(row("aten::gelu", 2, 2.5, (2, 2)), total=(10, 10))
+    assert causes(base, head, comparison=comparison)[0].line == 4
+    (cause,) = causes(base, head, ("mix(a)", "mix(a, 'tanh')"), comparison)
+    assert cause.text.startswith("aten::gelu, +500 us: the same work done more slowly, mostly at model.py:5")
+
+
+def test_a_touched_line_comes_before_a_somewhat_costlier_one():
+    head = [calls("aten::add", at(12), ms=2), calls("aten::mul", 5)]
+    edit = (SOURCE, SOURCE.replace("mix(a)", "mix(a) * 1") + "UNUSED = 1\n")
+    assert [cause.line for cause in causes([], head, edit)] == [5, 12]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("helper(b)", "helper(b) + helper(b)", 6, "which leads there"),
+        ("        y,", "        y.clone(),", 9, "which leads there"),
+        ("WIDTH = 8", "WIDTH = 16", 1, "The likeliest edit is model.py:1 `WIDTH = 16`"),
+    ],
+)
+def test_the_edit_is_found_among_unrelated_ones(old, new, line, words):
+    edit = (SOURCE, SOURCE.replace(old, new).replace("pass", "return"))
+    (cause,) = causes([], [calls("aten::mm", at(8, 6))], edit)
+    assert cause.line == line
+    assert "from model.py:8" in cause.text
+    assert words in cause.text
+
+
+def test_the_only_edit_is_named_unless_a_library_changed_too():
+    slower = verdict(row("aten::mm", 1, 2))
+    sides = [calls("aten::mm", 4)], [calls("aten::mm", 4, ms=2)], ("pass", "return")
+    assert causes(*sides, slower)[0].line == 12
+    assert causes(*sides, replace(slower, libraries={"torch": ("2.9", "2.10")}))[0].line == 4
+
+
+def test_a_lost_no_grad_is_found_where_it_was():
+    base, head = Located((calls("aten::mm", 4),)), Located((calls("aten::mm", 3),), recorded=40)
+    (cause,) = causes(base, head, (SOURCE, SOURCE.replace("@no_grad()\n", "").replace("pass", "return")))
+    assert (cause.op, cause.line) == (None, 2)
+    assert "records 40 ops" in cause.text
+    assert "removed `@no_grad()`" in cause.text
+
+
+def test_time_between_ops_names_the_function_and_is_held_to_the_measured_growth():
+    def side(helper_ms):
+        return Located((calls("aten::mm", 4),), (Between(at(4), MS), Between(at(8, 6), helper_ms * MS)))
+
+    (cause,) = causes(side(1), side(50), comparison=verdict(total=(10, 14)))
+    assert (cause.op, cause.line) == (None, 8)
+    assert cause.text.startswith("Time between the ops, +4.00 ms: Python in helper")
+    assert not causes(side(1), side(50), comparison=verdict(total=(10, 10)))
+
+
+def test_one_interrupted_capture_is_outvoted():
+    def side(*times):
+        return Seen([Located(between=(Between(at(4), ms * MS),)) for ms in times], {"model.py": SOURCE})
+
+    assert not explain(verdict(), side(1, 1), side(30, 1))
+
+
+def test_a_new_node_is_told_from_renumbered_ones():
+    def graph(*ops):
+        return [calls(op, Place(node=f"{op}_{number}")) for number, op in enumerate(ops)]
+
+    (cause,) = causes(
+        graph("Conv", "Relu", "MatMul", "Relu"), graph("Relu", "Conv", "Relu", "MatMul", "Relu")
+    )
+    assert (cause.file, cause.text) == (None, "Relu 2 -> 3 calls, +1.00 ms: 1 new call in node Relu_0.")
+    (cause,) = causes(graph("Gelu"), graph("Div", "Erf", "Mul", "Mul"))
+    assert "a lost fusion, in place of Gelu, in nodes Mul_2 and Mul_3" in cause.text
+
+
+def test_an_ignored_op_is_never_a_cause():
+    assert not causes(
+        [], [calls("aten::empty", 4)], comparison=verdict(row("aten::empty", 0, 1, verdict="ignored"))
+    )
+
+
+def test_every_op_slower_is_said_once():
+    comparison = verdict(*(row(name, 3, 6, verdict="pass") for name in "abc"))
+    assert causes([], [], comparison=comparison)[0].text.startswith("Every op is slower")
+
+
+def test_head_alone_is_held_against_the_baselines_work():
+    def work(elements):
+        return Work((OpWork("aten::mm", calls=2, elements=elements),))
+
+    head = Seen(
+        [Located((calls("aten::mm", 4), calls("aten::mm", 5, ms=4)))], {"model.py": SOURCE}, work(256)
+    )
+    (found,) = explain(verdict(row("aten::mm", 1, 9, (2, 2))), Seen(work=work(128)), head)
+    assert describe(found).text == (
+        "aten::mm, +8.00 ms: larger inputs, 128 elements -> 256 elements, mostly at model.py:5 `b = mix(a)`."
+    )
+
+
+def test_without_any_capture_the_rows_still_give_the_kind():
+    (found,) = explain(verdict(row("gemm", 1, 3, (1, 3))), Seen(), Seen())
+    assert describe(found).text == "gemm 1 -> 3 calls, +2.00 ms: more calls."
+
+
+def test_a_file_that_does_not_parse_still_has_lines():
+    (cause,) = causes([], [calls("aten::mm", 2)], ("b", "c"), source="def (:\nb = 1\n")
+    assert "model.py:2 `c = 1`. The change touched this line" in cause.text
