@@ -30,7 +30,7 @@ from regressgate.config.project import find_project
 from regressgate.gate.context import open_bench
 from regressgate.gate.pairs import wants_more
 from regressgate.history.model import Mark, Run
-from regressgate.history.readings import measured
+from regressgate.history.record import measured
 from regressgate.history.timelines import timelines
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler

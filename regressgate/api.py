@@ -12,8 +12,7 @@ from regressgate.model.profile import Domain, Profile
 from regressgate.model.report import Comparison
 from regressgate.model.subject import Repeat, Subject
 from regressgate.report import escape
-from regressgate.report.layout import Style
-from regressgate.report.tables import diff_table, profile_table
+from regressgate.report.tables import Style, diff_table, profile_table
 from regressgate.tracediff.amounts import Per, typical_profile
 from regressgate.tracediff.files import read_saved
 from regressgate.tracediff.judge import Terms, compare_captures

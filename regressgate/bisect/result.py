@@ -1,12 +1,15 @@
-"""What a bisection found. The fields are those of `regressgate bisect --format json`."""
+"""What a bisection found, and its text. The fields are those of `regressgate bisect --format json`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from regressgate.model.report import Row
+from regressgate.report import escape, units, wording
 
 BISECTION_FORMAT = 1
+
+_LISTED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +27,43 @@ class Bisection:
     skipped: Mapping[str, str] = field(default_factory=dict)  # why, by commit
     subjects: Mapping[str, str] = field(default_factory=dict)  # of the commits named here
     notes: tuple[str, ...] = ()
+
+
+def bisection_text(result: Bisection) -> str:
+    notes = (f"Note: {note}" for note in result.notes)
+    return "\n".join(map(escape.line, [*_findings(result), *_skips(result), *notes]))
+
+
+def _findings(result: Bisection) -> Iterator[str]:
+    good, bad = result.good[:10], result.bad[:10]
+    if result.before is None:
+        yield f"{result.id}: {bad} is not shown to be slower than {good}, so there is nothing to find."
+    elif result.outcome == "commit":
+        yield f"{result.id}: the first slow commit is {_commit(result, result.suspects[0])}"
+    else:
+        span = f"{result.before[:10]}..{result.suspects[-1][:10]}"
+        yield f"{result.id}: the slowdown is in {span}, {units.counted(len(result.suspects), 'commit')}:"
+        if earlier := result.suspects[:-_LISTED]:
+            yield f"    {units.counted(len(earlier), 'earlier commit')}, then"
+        yield from (f"    {_commit(result, commit)}" for commit in result.suspects[-_LISTED:])
+    yield from (f"  Merged by {_commit(result, merge)}" for merge in reversed(result.merges))
+    if result.before and result.confirmation:
+        against = "Against its parent" if result.outcome == "commit" else "Over this range, from"
+        yield f"  {against} {result.before[:10]}: {_row(result.confirmation)}"
+    if result.row:
+        yield f"  From good {good} to bad {bad}: {_row(result.row)}"
+
+
+def _skips(result: Bisection) -> Iterator[str]:
+    for commit, why in list(result.skipped.items())[:_LISTED]:
+        yield f"  Skipped {commit[:10]}: {wording.first_line(why, 160)}"
+    if len(result.skipped) > _LISTED:
+        yield f"  Skipped {len(result.skipped) - _LISTED} more"
+
+
+def _commit(result: Bisection, commit: str) -> str:
+    return f"{commit[:10]} {escape.clip(result.subjects.get(commit, ''), 100)}".rstrip()
+
+
+def _row(row: Row) -> str:
+    return f"{escape.clip(row.name, 100)} {wording.movement(row)}; {wording.certainty(row)}"

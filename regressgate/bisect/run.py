@@ -6,8 +6,7 @@ from pathlib import Path
 
 from regressgate.bisect.result import Bisection
 from regressgate.bisect.search import SHARE_OF_A_COMMIT, SHARE_OF_A_SPREAD, Culprit, Parents, first_slow
-from regressgate.bisect.symptom import Symptom, symptoms
-from regressgate.bisect.trials import Checkouts, PairedTrials, evidence_of
+from regressgate.bisect.trials import Checkouts, PairedTrials, Symptom, evidence_of, symptoms
 from regressgate.compare.paired import PAIRS_TO_ALARM
 from regressgate.gate.context import Bench
 from regressgate.gate.pairs import settle

@@ -1,21 +1,123 @@
-"""Answers a bisection's questions with paired runs of commits, each checked out in a temporary folder."""
+"""Answers a bisection's questions with paired runs of commits, following the one row that regressed."""
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
 
-from regressgate.bisect.symptom import Symptom
+from regressgate.compare.memory import PEAK
+from regressgate.compare.paired import FEWEST_PAIRS, PairedTest
+from regressgate.compare.patterns import matches
+from regressgate.compare.timing import Members, Timing, typical
 from regressgate.gate.context import Bench
 from regressgate.git.commands import GitError
 from regressgate.measure.processes import Side
 from regressgate.measure.sampler import Sampler
+from regressgate.model.acceptance import ALLOCATED
 from regressgate.model.errors import DeviceAbsentError, WorkloadError
+from regressgate.model.report import Comparison, Row
 from regressgate.model.sample import Evidence
-from regressgate.model.workload import Workload
-from regressgate.stats.estimates import Estimate
+from regressgate.model.workload import Rules, Workload
+from regressgate.stats.estimates import ORDINARY_TAIL, Estimate
+
+_PAIRS_TO_CONFIRM = 6
+_CONFIRMING_TAIL = 0.002  # at each look
+_DISTANCE, _CAREFUL_DISTANCE = 2.5, 3.5  # from the halfway mark, in standard errors
 
 _KEPT_CHECKOUTS = 5  # enough that the two bounds are seldom built again for the confirmation
 _FEWEST_PAIRS, _MOST_PAIRS, _MOST_CAREFUL_PAIRS = 3, 12, 40
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A row that regressed from good to bad."""
+
+    row: Row
+    members: Members
+    size: float  # log(bad / good)
+    noise: float  # the standard deviation of one pair; zero for a figure that is counted
+
+    def between(self, base: Evidence, head: Evidence) -> Estimate | None:
+        """None with too few pairs, or where a side lacks the figure."""
+        return _estimate(self.row, self.members, base, head)
+
+    def row_between(self, base: Evidence, head: Evidence) -> Row:
+        """The row for two other commits, between which it has an estimate."""
+        row = Row(name=self.row.name, domain=self.row.domain, metric=self.row.metric, unit=self.row.unit)
+        if row.metric != "time":
+            old, new = (_figure(row, self.members, side) or 0 for side in (base, head))
+            return replace(row, base=old, head=new, change=new / old - 1 if old else None)
+        row = replace(row, base=typical(base.samples, self.members), head=typical(head.samples, self.members))
+        timing = Timing("regressed", 0, self.between(base, head), _CONFIRMING_TAIL)
+        return replace(timing.fill(row), verdict=None, threshold=None)
+
+    def is_placed(self, estimate: Estimate, pairs: int, *, careful: bool) -> bool:
+        """Whether a change is clearly nearer to nothing or to the whole size."""
+        error = max(estimate.error, self.noise / math.sqrt(pairs))
+        if self.row.metric == "time" and careful and pairs < _PAIRS_TO_CONFIRM:
+            return False
+        return abs(estimate.center - self.size / 2) >= error * (_CAREFUL_DISTANCE if careful else _DISTANCE)
+
+    def is_shown(self, estimate: Estimate, pairs: int, share: float) -> bool | None:
+        """Whether a change is surely above zero and has `share` of the size. None while in doubt."""
+        if self.row.metric == "time" and pairs < _PAIRS_TO_CONFIRM:
+            return None
+        wanted = share * self.size
+        if estimate.center >= wanted and estimate.center > estimate.margin(_CONFIRMING_TAIL):
+            return True
+        return False if estimate.center + estimate.margin(ORDINARY_TAIL) < wanted else None
+
+
+def symptoms(comparison: Comparison, rules: Rules, base: Evidence, head: Evidence) -> list[Symptom]:
+    """The clearest first. An op that was judged in a sum is followed by itself only if that is clearer."""
+    found = []
+    for row in comparison.rows:
+        members = None if row is comparison.total else _members(row, comparison, rules)
+        estimate = _estimate(row, members, base, head) if row.verdict == "regressed" else None
+        if estimate and estimate.center > 0:
+            found.append(Symptom(row, members, estimate.center, estimate.error * len(head.samples) ** 0.5))
+    # Memory that only follows from an op's growth should not stand in for that op.
+    return sorted(found, key=lambda each: (each.row.metric == "memory", each.noise / each.size))
+
+
+def _members(row: Row, comparison: Comparison, rules: Rules) -> Members:
+    if row.domain:
+        return [(row.domain, row.name)]
+    group = rules.groups.get(row.name)
+    patterns: Sequence[str] = group.time or group.count if group else ()
+    return [
+        (op.domain, op.name)
+        for op in comparison.ops
+        if op.domain and (op.judged_in == row.name or matches(op.name, patterns))
+    ]
+
+
+def _estimate(row: Row, members: Members, base: Evidence, head: Evidence) -> Estimate | None:
+    if row.metric == "time":
+        is_enough = len(head.samples) >= FEWEST_PAIRS
+        return PairedTest(base.samples, head.samples).estimate(members) if is_enough else None
+    old, new = (_figure(row, members, side) for side in (base, head))
+    if old is None or new is None:
+        return None
+    # Growth from nothing has no ratio, so there it is counted from what bad has.
+    start = 0 if row.base else row.head or 1
+    return Estimate(math.log(max(new + start, 1e-9) / max(old + start, 1e-9)), 0, 1e3)
+
+
+def _figure(row: Row, members: Members, side: Evidence) -> float | None:
+    if row.metric == "memory" and row.name == PEAK:
+        peaks = [sample.peak_bytes for sample in side.samples if sample.peak_bytes]
+        return median(peaks) if peaks else None
+    if row.metric not in ("calls", "elements", "flops", "memory"):
+        return next((value for name, _, value in side.figures if name == row.name), None)
+    if side.work is None:
+        return None
+    if row.name == ALLOCATED:
+        return sum(op.allocated_bytes or 0 for op in side.work.ops)
+    field = "allocated_bytes" if row.metric == "memory" else row.metric
+    values = [getattr(op, field) for op in side.work.ops if op.id in (members or ())]
+    return None if None in values else float(sum(values))
 
 
 class Checkouts(contextlib.ExitStack):

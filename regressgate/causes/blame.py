@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from regressgate.causes.edits import Change, Edit
-from regressgate.causes.source import Statement
+from regressgate.causes.edits import Change, Edit, Statement
 from regressgate.model.located import Frame
 
 # Distances. The calls come from the touched statement, or from its block; it sets a name that they

@@ -1,15 +1,130 @@
 """Which of head's lines the change touched, and where base's lines are now. A shifted line is no change."""
 
+import ast
+import contextlib
+import io
+import re
+import tokenize
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import cached_property
 
-from regressgate.causes.source import Source
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 Line = tuple[str, int]  # a file and a number
 
 _MOST_PAIRINGS = 2500  # of old and new lines in one hunk that are tried for likeness
+
+
+@dataclass(frozen=True)
+class Statement:
+    """For a compound statement, only its header counts, decorators included."""
+
+    lines: range
+    block: range  # with its body
+    reads: frozenset[str]
+    writes: frozenset[str]
+    function: str | None = None  # its dotted name, if it defines one
+
+
+class Source:
+    """A file that does not parse has lines and no outline."""
+
+    def __init__(self, file: str, text: str) -> None:
+        self.file = file
+        self.text = text
+        self._lines = re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
+
+    @cached_property
+    def code(self) -> dict[int, str]:
+        """By line number. Indentation, comments, docstrings and empty lines are left out."""
+        lines = dict(enumerate(self._lines, 1))
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):
+            for token in tokenize.generate_tokens(io.StringIO("\n".join(self._lines)).readline):
+                if token.type == tokenize.COMMENT:
+                    lines[token.start[0]] = lines[token.start[0]][: token.start[1]]
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str):
+                lines |= dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), "")
+        return {number: line.strip() for number, line in lines.items() if line.strip()}
+
+    @cached_property
+    def statements(self) -> tuple[Statement, ...]:
+        """Outer ones first."""
+        return tuple(self._outline(self._tree, ""))
+
+    def indent(self, line: int) -> int:
+        return len(self._lines[line - 1]) - len(self._lines[line - 1].lstrip())
+
+    def statement_at(self, line: int) -> Statement | None:
+        return self._by_line.get(line)
+
+    def function_at(self, line: int) -> Statement | None:
+        """The innermost one."""
+        return self._functions.get(line)
+
+    @cached_property
+    def _by_line(self) -> dict[int, Statement]:
+        return {line: each for each in self.statements for line in each.lines}
+
+    @cached_property
+    def _functions(self) -> dict[int, Statement]:
+        return {line: each for each in self.statements if each.function for line in each.block}
+
+    @cached_property
+    def _tree(self) -> ast.AST:
+        with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+            warnings.simplefilter("ignore")  # of the user's escapes, which their own import has shown
+            return ast.parse("\n".join(self._lines))
+        return ast.Module([], [])
+
+    def _outline(self, parent: ast.AST, scope: str) -> Iterator[Statement]:
+        for node in (node for block in _BLOCKS for node in getattr(parent, block, ())):
+            inner = f"{scope}.{node.name}".lstrip(".") if isinstance(node, _DEFINITIONS) else scope
+            if isinstance(node, ast.stmt):
+                yield self._statement(node, inner)
+            yield from self._outline(node, inner)
+
+    def _statement(self, node: ast.stmt, scope: str) -> Statement:
+        first = min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])
+        end = (node.end_lineno or first) + 1
+        body = [each for block in _BLOCKS for each in getattr(node, block, ())]
+        header_end = max(getattr(body[0], "lineno", 0), node.lineno + 1) if body else end
+        parts = [
+            part for child in ast.iter_child_nodes(node) if child not in body for part in ast.walk(child)
+        ]
+        reads, writes = _names(node, parts)
+
+        def scoped(names: set[str]) -> frozenset[str]:
+            """Every function has an `x` of its own. Longer names tend to be passed on unchanged."""
+            return frozenset(n if len(n) > 2 else f"{self.file} {scope} {n}" for n in names - {"self", "cls"})
+
+        is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        lines, block = range(first, header_end), range(first, end)
+        return Statement(lines, block, scoped(reads), scoped(writes), scope if is_function else None)
+
+
+def _names(node: ast.stmt, parts: list[ast.AST]) -> tuple[set[str], set[str]]:
+    reads: set[str] = set()
+    writes = {node.name} if isinstance(node, _DEFINITIONS) else set()
+    for part in parts:
+        if isinstance(part, ast.Name | ast.Attribute):
+            name = part.id if isinstance(part, ast.Name) else f".{part.attr}"
+            (writes if isinstance(part.ctx, ast.Store) else reads).add(
+                name.lstrip(".") if len(name) > 3 else name.replace(".", "self.")
+            )
+        elif isinstance(part, ast.arg):
+            writes.add(part.arg)
+        elif isinstance(part, ast.alias):
+            writes.add(part.asname or part.name)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):  # `model.double()` changes `model`
+        owner = getattr(node.value.func, "value", None)
+        writes |= {name for name in (getattr(owner, "id", None), getattr(owner, "attr", None)) if name}
+    return reads, writes
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,23 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from regressgate.causes.between import PythonTime
 from regressgate.causes.blame import BESIDE, FEEDS, ISSUES, Blame, Blamer
+from regressgate.causes.differences import (
+    Finding,
+    PythonTime,
+    allocated_bytes,
+    allocation_findings,
+    called,
+    costliest,
+    count,
+    growth_ns,
+    sum_findings,
+    time_ns,
+    total_grew,
+    work_findings,
+)
 from regressgate.causes.edits import Change
-from regressgate.causes.finding import Finding, allocated_bytes, called, costliest, count, time_ns
 from regressgate.causes.match import Match, in_heads_terms, line_of, match_calls, steadiest
-from regressgate.causes.sums import growth_ns, sum_findings, total_grew
-from regressgate.causes.work import allocation_findings, work_findings
 from regressgate.compare.work import Step
 from regressgate.model.located import Located, Place
 from regressgate.model.report import Comparison

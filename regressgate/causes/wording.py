@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from regressgate.causes.blame import ISSUES, ONLY
-from regressgate.causes.finding import Finding, called, costliest, count, dtypes, elements, layouts
+from regressgate.causes.differences import Finding, called, costliest, count, dtypes, elements, layouts
 from regressgate.causes.rank import Explanation
 from regressgate.model.located import Calls
 from regressgate.model.report import Cause

@@ -1,18 +1,25 @@
-"""What several commands share: argument types, and printing a comparison in the format asked for."""
+"""What commands share: argument types, the options on traces, and printing in the format asked for."""
 
 import argparse
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
 
+import msgspec
+
+from regressgate.model.errors import RegressgateError
+from regressgate.model.profile import Profile
 from regressgate.model.report import Report
+from regressgate.report import escape
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import summary
 from regressgate.store.files import json_text
+from regressgate.traces.format import GROUPINGS
+from regressgate.traces.formats.etdump.events import with_program_size
 
-
-def positive(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above zero")
-    return int(text)
+USUAL_ROWS = 30
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
@@ -26,3 +33,55 @@ def formatted(report: Report, style: str) -> str:
     if style == "csv":
         return diff_table(report.workloads[0], labels=report.labels, style="csv")
     return render_markdown(report) if style == "markdown" else summary(report, verbose=True)
+
+
+def add_trace_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=("table", "markdown", "json", "csv"), default="table")
+    parser.add_argument(
+        "--by", choices=GROUPINGS, help="group the rows; on a GPU trace, sum kernel time by what launched it"
+    )
+    parser.add_argument(
+        "--warmup", type=natural, default=0, metavar="N", help="leave out the first N iterations"
+    )
+    parser.add_argument("--step", metavar="NAME", help="the range that marks one iteration; * and ? are wild")
+    parser.add_argument(
+        "--rows",
+        type=natural,
+        metavar="N",
+        help=f"show N rows, or with 0 all (default: {USUAL_ROWS} in a table, all in JSON and CSV)",
+    )
+
+
+def natural(text: str) -> int:
+    if not text.isdecimal() or len(text) > 12:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not natural(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 1 or more")
+    return int(text)
+
+
+def row_limit(args: argparse.Namespace) -> int | None:
+    rows: int | None = args.rows
+    return USUAL_ROWS if rows is None and args.format in ("table", "markdown") else rows or None
+
+
+def with_program(profile: Profile, program: Path | None) -> Profile:
+    if program is None:
+        return profile
+    if not program.is_file():
+        raise RegressgateError(f"{program}: there is no such file. Give --program the .pte that was run.")
+    return with_program_size(profile, program.stat().st_size)
+
+
+def warn(label: str, messages: Iterable[str]) -> None:
+    for message in messages:
+        print(escape.line(f"{label}: {message}"), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    """Always ASCII, so that it is valid JSON whatever the terminal's encoding."""
+    print(json.dumps(msgspec.to_builtins(value), indent=1, allow_nan=False))

@@ -3,10 +3,10 @@
 import argparse
 from dataclasses import replace
 
+from regressgate.bisect.result import bisection_text
 from regressgate.bisect.run import bisect
-from regressgate.bisect.text import bisection_text
 from regressgate.cli import FAILED, PASSED
-from regressgate.cli.trace_options import print_json
+from regressgate.cli.arguments import print_json
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
 from regressgate.config.quantities import parse_percent

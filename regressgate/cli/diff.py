@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.cli.trace_options import (
+from regressgate.cli.arguments import (
     add_trace_options,
     positive,
     print_json,

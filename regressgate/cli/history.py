@@ -7,10 +7,9 @@ from pathlib import Path
 from regressgate.cli import PASSED
 from regressgate.cli.arguments import positive
 from regressgate.git.commands import find_top
-from regressgate.history.branch import push_runs
 from regressgate.history.model import HISTORY_FORMAT
 from regressgate.history.record import runs_in
-from regressgate.history.store import DEFAULT_STORE, add_run
+from regressgate.history.store import DEFAULT_STORE, add_run, push_runs
 from regressgate.model.errors import RegressgateError
 from regressgate.report import escape, units
 from regressgate.store.files import write_text
@@ -62,9 +61,9 @@ def _record(args: argparse.Namespace) -> None:
 
 
 def _show(args: argparse.Namespace) -> None:
-    from regressgate.cli.trace_options import print_json
-    from regressgate.history.read import read_history
+    from regressgate.cli.arguments import print_json
     from regressgate.history.text import history_text
+    from regressgate.history.timelines import read_history
 
     timelines, problems = read_history(
         _root(), args.ids, store=args.store, branch=args.branch, commits=args.last or _USUAL_COMMITS

@@ -6,7 +6,7 @@ import sys
 from regressgate.cli import PASSED
 from regressgate.config.project import find_project
 from regressgate.gate.init import starter_files, write_new
-from regressgate.github.init import workflow_files
+from regressgate.github.workflows import workflow_files
 from regressgate.model.errors import RegressgateError
 
 _MOST_SHARDS = 256  # the largest matrix that Actions runs

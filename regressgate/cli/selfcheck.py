@@ -10,7 +10,7 @@ from regressgate.gate.selfcheck import Selfcheck, selfcheck
 from regressgate.model.report import FAILURES
 from regressgate.plugin.progress import show_progress
 from regressgate.report import escape, units
-from regressgate.report.layout import text_table
+from regressgate.report.tables import text_table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

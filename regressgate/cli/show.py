@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regressgate.cli import PASSED
-from regressgate.cli.trace_options import (
+from regressgate.cli.arguments import (
     add_trace_options,
     positive,
     print_json,
@@ -23,8 +23,7 @@ from regressgate.report import escape
 from regressgate.report.tables import profile_table
 from regressgate.tracediff.amounts import typical_profile
 from regressgate.tracediff.files import read_saved
-from regressgate.tracediff.kernel_table import kernel_table
-from regressgate.tracediff.tables import event_table, output_table, overview_table
+from regressgate.tracediff.tables import event_table, kernel_table, output_table, overview_table
 from regressgate.traces import View, read_kernels
 from regressgate.traces.format import UNITS
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from regressgate.config.base_settings import with_own_settings
-from regressgate.config.project import Project
+from regressgate.config.project import Project, with_own_settings
 from regressgate.model.acceptance import Limits, limited_rows, measured_limits, slowdown
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison, Report, Row

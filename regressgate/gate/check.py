@@ -20,7 +20,7 @@ from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.report import Comparison, Report, conclude
 from regressgate.model.workload import Workload
 from regressgate.store.baselines import baseline_path
-from regressgate.store.traces import drop_traces
+from regressgate.store.reports import drop_traces
 
 AT_BASELINE = "@baseline"
 _NAMED = 5

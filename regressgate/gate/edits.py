@@ -11,10 +11,9 @@ from typing import Any
 
 import msgspec
 
-from regressgate.config.base_settings import SETTINGS_FILES, gate_settings, with_own_settings
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
-from regressgate.config.project import Project
+from regressgate.config.project import SETTINGS_FILES, Project, gate_settings, with_own_settings
 from regressgate.gate.update import baseline_id
 from regressgate.git.checkout import check_out
 from regressgate.git.commands import blobs_at, find_top, git

@@ -17,7 +17,7 @@ from regressgate.model.work import Work
 from regressgate.model.workload import Workload
 from regressgate.report import wording
 from regressgate.store.baselines import baseline_path, load_baseline
-from regressgate.store.traces import SIDES, keep_trace
+from regressgate.store.reports import SIDES, keep_trace
 
 _HEAD_ALONE = "Git lacks the baseline's code, so the causes come from head's lines and the baseline's sums."
 _NOTHING = "A detailed capture does not show why it regressed."

@@ -9,8 +9,7 @@ from pathlib import Path
 from regressgate.gate.publish import make_folder
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison, Report, conclude
-from regressgate.store.reports import REPORT_FILE, load_report
-from regressgate.store.traces import SIDES, find_trace, keep_trace
+from regressgate.store.reports import REPORT_FILE, SIDES, find_trace, keep_trace, load_report
 
 
 def merge_folders(folders: Sequence[Path], output: Path) -> Report:

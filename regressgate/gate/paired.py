@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from regressgate.config.base_settings import with_own_settings
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import load_workloads
+from regressgate.config.project import with_own_settings
 from regressgate.gate.accept import apply_acceptance
 from regressgate.gate.context import Bench, unmeasured
 from regressgate.gate.pairs import settle

@@ -6,10 +6,8 @@ from pathlib import Path
 
 from regressgate.model.report import Comparison, Report
 from regressgate.report.markdown import render_markdown
-from regressgate.store.benchmark_json import save_totals
 from regressgate.store.files import write_text
-from regressgate.store.reports import save_report
-from regressgate.store.traces import find_trace
+from regressgate.store.reports import find_trace, save_report, save_totals
 
 DEFAULT_FOLDER = "regressgate-report"
 

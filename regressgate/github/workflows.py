@@ -1,17 +1,31 @@
-"""The workflow files that `regressgate init --github` writes, filled in from `templates/`."""
+"""The workflow files that `regressgate init --github` writes, and the Action's address in them."""
 
 import json
 import re
+import sys
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, distribution
 from importlib.resources import files
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from regressgate.config.project import Project
+from regressgate.git.commands import find_commit, find_top, try_git
+from regressgate.model.errors import RegressgateError
 
 LOCAL_ACTION = "./"  # the Action is at the root of the repository that uses it
 
 _CHECKOUT = "- uses: actions/checkout@v7"
 _OWN_LINE = re.compile(r"^( *)<<(\w+)>>\n", re.MULTILINE)
 _INLINE = re.compile(r"<<(\w+)>>")
+
+_ADDRESS = re.compile(r"\w[\w.-]*/[\w.-]+(/[\w.-]+)*@\w[\w./+-]*", re.ASCII)
+_GITHUB = r"(?:[\w+]+://)?(?:[^/@]+@)?github\.com[:/]([\w.-]+/[\w.-]+?)"
+_CLONE = re.compile(rf"{_GITHUB}(?:\.git)?/?", re.IGNORECASE)
+_ARCHIVE = re.compile(rf"{_GITHUB}/archive/(?:refs/(?:heads|tags)/)?(.+)\.(?:zip|tar\.gz)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,3 +84,71 @@ def _scalar(text: str) -> str:
         r"y|n|yes|no|on|off|true|false|null", text, re.IGNORECASE
     )
     return text if plain else json.dumps(text, ensure_ascii=False)
+
+
+def checked_address(address: str) -> str:
+    if address != LOCAL_ACTION and not _ADDRESS.fullmatch(address):
+        raise RegressgateError(
+            f"--action '{address}' is not an Action's address. Write it as OWNER/REPO@REF."
+        )
+    return address
+
+
+def installed_address(top: Path) -> str:
+    """`top` is the repository that the workflows are for. The installer's record is PEP 610's."""
+    try:
+        record = json.loads(distribution("regressgate").read_text("direct_url.json") or "{}")
+    except (PackageNotFoundError, ValueError):
+        record = {}
+    url, commit = record.get("url", ""), record.get("vcs_info", {}).get("commit_id")
+    if url.startswith("file:"):
+        source = Path(url2pathname(urlsplit(url).path)).resolve()
+        if source == top:
+            return LOCAL_ACTION
+        if find_top(source) == source:  # not a folder that merely lies inside some other clone
+            url = try_git(source, "config", "--get", "remote.origin.url") or ""
+            commit = _published(source, commit or "HEAD")
+    if (clone := _CLONE.fullmatch(url)) and commit:
+        return checked_address(f"{clone[1]}@{commit}")
+    if archive := _ARCHIVE.fullmatch(url):
+        return checked_address(f"{archive[1]}@{archive[2]}")
+    raise RegressgateError(
+        "regressgate was not installed from a commit that is on GitHub, so the Action's address is unknown. "
+        "Name the repository that holds your copy with --action OWNER/REPO@REF."
+    )
+
+
+def _published(clone: Path, revision: str) -> str | None:
+    """A runner cannot fetch a commit that was never pushed. A tag does not tell: it may be a local one."""
+    commit = find_commit(clone, revision)
+    pushed = commit and try_git(clone, "for-each-ref", "--contains", commit, "refs/remotes/origin")
+    return commit if pushed else None
+
+
+def workflow_files(project: Project, action: str | None, shards: int) -> dict[Path, str]:
+    top = find_top(project.root) or project.root
+    setup = Setup(
+        action=checked_address(action) if action is not None else installed_address(top),
+        branch=_default_branch(top),
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        install=_install_command(project.root),
+        directory=project.root.relative_to(top).as_posix(),
+        shards=shards,
+    )
+    return {top / ".github" / "workflows" / name: text for name, text in render_workflows(setup).items()}
+
+
+def _default_branch(top: Path) -> str:
+    if remote := try_git(top, "symbolic-ref", "--short", "refs/remotes/origin/HEAD"):
+        return remote.removeprefix("origin/")
+    usual = (name for name in ("main", "master") if find_commit(top, f"refs/heads/{name}"))
+    return next(usual, None) or try_git(top, "symbolic-ref", "--short", "HEAD") or "main"
+
+
+def _install_command(root: Path) -> str | None:
+    parts = ["-r requirements.txt"] if (root / "requirements.txt").is_file() else []
+    pyproject = root / "pyproject.toml"
+    declared = pyproject.read_bytes() if pyproject.is_file() else b""
+    if (root / "setup.py").is_file() or b"[project]" in declared or b"[build-system]" in declared:
+        parts.append("-e .")
+    return f"pip install {' '.join(parts)}" if parts else None

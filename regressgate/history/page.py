@@ -1,19 +1,27 @@
-"""Timelines as one HTML page of plots, which has no script and loads nothing else."""
+"""Timelines as one HTML page of plots, which has no script and loads nothing else.
+
+A position across a plot is in percent, so that it fits any width.
+"""
 
 import base64
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
+from statistics import quantiles
 
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from regressgate.history import text as history
-from regressgate.history.model import Timeline
-from regressgate.history.plot import HEIGHT_PX, plot
+from regressgate.history.model import Mark, Point, Series, Timeline
 from regressgate.report import escape, units
 
 _UNFOLDED_ROWS = 6  # and every row that has a mark
+
+HEIGHT_PX = 130
+_LEAST_SPAN = math.log(1.2)  # so that noise is not blown up to the full height
 
 
 def history_html(timelines: Sequence[Timeline], notes: Sequence[str] = ()) -> str:
@@ -52,3 +60,80 @@ def history_html(timelines: Sequence[Timeline], notes: Sequence[str] = ()) -> st
 
 def _read(name: str, package: str = "regressgate.history") -> str:
     return (files(package) / "templates" / name).read_text(encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Something that covers a part of the width."""
+
+    left: float
+    right: float
+    text: str
+    mark: Mark | None = None
+
+
+@dataclass(frozen=True)
+class Plot:
+    """The first three are SVG paths."""
+
+    level: str
+    steadied: str
+    raw: str  # of the runs in which it differs from the steadied time
+    ticks: tuple[tuple[float, str], ...]
+    marks: tuple[Placed, ...]
+    columns: tuple[Placed, ...]  # one for each point, to hover over
+    off_scale: int  # raw times that are left out
+
+
+def plot(series: Series, commits: Sequence[str]) -> Plot:
+    """The axis is logarithmic. A few wild raw times are not allowed to flatten the rest."""
+    trend, width = series.trend, 100 / len(commits)
+    places = {commit: (at + 0.5) * width for at, commit in enumerate(commits)}
+    xs = [places[point.commit] for point in series.points]
+    raw = [(x, p.time) for x, p in zip(xs, series.points, strict=True) if p.time and p.change is not None]
+    usual = [time for _, time in raw]
+    usual = quantiles(usual, n=10, method="inclusive") if len(usual) > 10 else usual
+    logs = [math.log(value) for value in (*trend.level, *trend.steadied, *usual)]
+    span = max(max(logs) - min(logs), _LEAST_SPAN) * 1.16
+    top = (max(logs) + min(logs) + span) / 2
+
+    def y(value: float) -> float:
+        return round((top - math.log(value)) / span * HEIGHT_PX, 1)
+
+    def dots(values: Iterable[tuple[float, float]]) -> str:
+        return "".join(f"M{x:.2f} {y(value)}h0" for x, value in values)
+
+    inside = [(x, time) for x, time in raw if 0 <= y(time) <= HEIGHT_PX]
+    corners = (
+        f"{x - width / 2:.2f} {y(level)}H{x + width / 2:.2f}"
+        for x, level in zip(xs, trend.level, strict=True)
+    )
+    ticks = (math.exp(top - span * part) for part in (0.1, 0.5, 0.9))
+    return Plot(
+        level="M" + "L".join(corners),
+        steadied=dots(zip(xs, trend.steadied, strict=True)),
+        raw=dots(inside),
+        ticks=tuple((y(value), units.quantity(value, series.unit)) for value in ticks),
+        marks=tuple(
+            Placed(
+                round(xs[mark.first] - width / 2, 2),
+                round(xs[mark.last] + width / 2, 2),
+                f"{mark.kind} {units.percent(mark.change, signed=True)}",
+                mark,
+            )
+            for mark in trend.marks
+        ),
+        columns=tuple(
+            Placed(round(x - width / 2, 2), round(x + width / 2, 2), _about(point, series.unit))
+            for x, point in zip(xs, series.points, strict=True)
+        ),
+        off_scale=len(raw) - len(inside),
+    )
+
+
+def _about(point: Point, unit: str) -> str:
+    facts = [units.quantity(point.time, unit)] if point.time else []
+    if point.change is not None and point.base_commit:
+        facts.append(f"{point.metric} {units.percent(point.change, signed=True)} on {point.base_commit[:10]}")
+    title = escape.line(f"{point.commit[:10]} {point.committed[:10]} {escape.clip(point.subject, 60)}")
+    return f"{title}\n{', '.join(facts)}"

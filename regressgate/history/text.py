@@ -8,7 +8,7 @@ from statistics import median
 
 from regressgate.history.model import Mark, Series, Timeline
 from regressgate.report import escape, units
-from regressgate.report.layout import text_table
+from regressgate.report.tables import text_table
 from regressgate.stats.change_points import SHORTEST_LEVEL
 
 _BLOCKS, _LETTERS = "▁▂▃▄▅▆▇█", "_.-~=+*#"

@@ -20,8 +20,8 @@ from regressgate.model.subject import Detail, Site
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
 from regressgate.worker import start
-from regressgate.worker.launch import env_without_coverage
 from regressgate.worker.messages import Job
+from regressgate.worker.system import env_without_coverage
 from regressgate.workloads import KINDS
 
 _START_TIMEOUT_S = 300.0  # for importing libraries from a cold disk, which is not the workload's doing

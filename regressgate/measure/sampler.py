@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
-from regressgate.measure.cores import choose_cores, pin
+from regressgate.measure.machine import choose_cores, pin
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.session import Pace, Session, blaming
 from regressgate.measure.tally import Tally

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from regressgate.measure.cores import Pause
+from regressgate.measure.machine import Pause
 from regressgate.measure.processes import Worker
 from regressgate.measure.reduce import op_times
 from regressgate.model.errors import DeviceAbsentError, RegressgateError, WorkloadError

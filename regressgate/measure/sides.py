@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,17 +13,18 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from regressgate.config.base_settings import with_own_settings
-from regressgate.config.project import Project
+from regressgate.config.project import Project, with_own_settings
 from regressgate.git.checkout import check_out, share
 from regressgate.git.commands import find_top
-from regressgate.measure.build import build
 from regressgate.measure.processes import Side
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.workload import Workload
+from regressgate.worker.system import wait_and_end
 from regressgate.workloads import KINDS
 
 _CACHED_BUILDS = 8
+
+_SHORTEST_TIMEOUT_S = 3600.0  # `timeout:` is sized for an iteration, and compilers take longer
 
 
 class Sides(contextlib.ExitStack):
@@ -143,3 +145,28 @@ def _evict(cache: Path) -> None:
         with contextlib.suppress(Timeout), FileLock(done.with_suffix(".lock"), timeout=0):  # not while in use
             done.unlink(missing_ok=True)
             shutil.rmtree(done.with_suffix(""), ignore_errors=True)
+
+
+def build(side: Side) -> None:
+    """In the side's root, with the side's interpreter first on PATH."""
+    command = side.workload.build
+    assert command
+    path = os.pathsep.join([str(Path(side.python).parent), os.environ.get("PATH", os.defpath)])
+    env = {**os.environ, "PATH": path, "PWD": str(side.project.root), **side.workload.env}
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            command if os.name == "nt" else f"set -e; {command}",  # or only its last line could fail it
+            shell=True,
+            cwd=side.project.root,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        status = wait_and_end(process, max(side.workload.timeout, _SHORTEST_TIMEOUT_S))
+        if status != 0:
+            outcome = "timed out" if status is None else f"exited with status {status}"
+            log.seek(max(log.tell() - 4000, 0))
+            said = log.read().decode(errors="replace")
+            raise WorkloadError(f"`{command}` {outcome}.\n{said}").on(side.label)

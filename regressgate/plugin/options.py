@@ -1,4 +1,4 @@
-"""pytest's command line and settings, checked and turned into the gate's."""
+"""pytest's command line and settings: checked, turned into the gate's, handed on to workers or set aside."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import shutil
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import pytest
 
@@ -14,10 +15,17 @@ from regressgate.config.project import SEARCH_SETTINGS, Project, Search, find_pr
 from regressgate.config.quantities import parse_percent
 from regressgate.gate.check import Options
 from regressgate.gate.publish import DEFAULT_FOLDER
+from regressgate.model.benchmark import OPTIONS_VARIABLE
 from regressgate.model.errors import RegressgateError
 from regressgate.worker.imports import belongs_to, is_harness
 
 _PATH_FLAGS = ("--regressgate-report", "--regressgate-base-python", "--regressgate-against")
+
+# These expect test functions. The workers' pytest still calls them for each benchmark test.
+_ITEM_HOOKS = (
+    *("collect_file", "itemcollected", "collection_modifyitems", "collection_finish", "deselected"),
+    *(f"runtest_{stage}" for stage in ("protocol", "setup", "call", "teardown", "makereport")),
+)
 
 
 def read_project(config: pytest.Config) -> Project:
@@ -116,3 +124,50 @@ def _shard(text: str | None) -> tuple[int, int] | None:
             f"--regressgate-shard: '{text}' is not K/N with K from 1 to N. Write it like 2/4."
         )
     return int(match[1]), int(match[2])
+
+
+def forward_own_options(config: pytest.Config) -> None:
+    """Without them a benchmark would run in another way than the command line says, or be skipped."""
+    own = {name: option for option in _own_options(config) for name in option.names()}
+    words = [str(word) for word in config.invocation_params.args]
+    forwarded = []
+    for at, word in enumerate(words):
+        if option := own.get(word.partition("=")[0]):
+            stored = getattr(config.option, option.dest)
+            values = {str(value) for value in (stored if isinstance(stored, list) else [stored])}
+            takes_one = option.attrs().get("action", "store") in ("store", "append")
+            forwarded.append(word)
+            for count, value in enumerate(words[at + 1 :] if "=" not in word else ()):
+                needed = takes_one and not count and option.attrs().get("nargs") not in ("?", "*", 0)
+                if not needed and value not in values:
+                    break
+                forwarded.append(value)
+    patch = pytest.MonkeyPatch()
+    patch.setenv(OPTIONS_VARIABLE, shlex.join(forwarded))
+    config.add_cleanup(patch.undo)
+
+
+def _own_options(config: pytest.Config) -> list[Any]:
+    """pytest does not record who added an option to a group, so the project's plugins are asked again."""
+    parser = pytest.Parser(_ispytest=True)
+    arguments = {"parser": parser, "pluginmanager": pytest.PytestPluginManager()}
+    for hook in config.hook.pytest_addoption.get_hookimpls():
+        if is_projects_own(hook.plugin, config):
+            hook.function(*(arguments[name] for name in hook.argnames))
+    return [option for group in (config._parser._anonymous, *parser._groups) for option in group.options]
+
+
+def set_aside_filters(config: pytest.Config) -> None:
+    """Those in `addopts`, where `-k "not slow"` would leave a workload unjudged in every build."""
+    for name in ("keyword", "markexpr"):
+        if not is_typed(getattr(config.option, name), config):
+            setattr(config.option, name, "")
+
+
+def set_aside_hooks(plugin: object, config: pytest.Config) -> None:
+    """If it is one of the project's own. Its other hooks stay, since they may start and stop things."""
+    if not is_projects_own(plugin, config):
+        return
+    for hook in (getattr(config.pluginmanager.hook, f"pytest_{name}") for name in _ITEM_HOOKS):
+        if any(each.plugin is plugin for each in hook.get_hookimpls()):
+            hook._remove_plugin(plugin)

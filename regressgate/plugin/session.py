@@ -15,10 +15,9 @@ from regressgate.gate.publish import publish
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import RegressgateError
 from regressgate.model.workload import Workload
-from regressgate.plugin import options, ordinary
-from regressgate.plugin.benchmarks import benchmark_items, named_tests
-from regressgate.plugin.forward import forward_own_options
-from regressgate.plugin.items import REPORT, WorkloadFile, WorkloadItem
+from regressgate.plugin import options
+from regressgate.plugin.items import REPORT, WorkloadFile, WorkloadItem, benchmark_items, named_tests
+from regressgate.plugin.options import forward_own_options
 from regressgate.plugin.progress import show_progress
 from regressgate.report import escape
 from regressgate.report.terminal import summary
@@ -33,7 +32,7 @@ class GatePlugin:
         self._options = Options(options.report_folder(config))
         self._with_tests: bool = config.option.regressgate_with_tests
         if not self._with_tests:
-            ordinary.set_aside_filters(config)
+            options.set_aside_filters(config)
         with self._bad_input_ends_the_run():
             self._options = options.read_options(config)
             self._leave_report(complete=False)  # if we are killed, an older run's pass must not be found here
@@ -60,7 +59,7 @@ class GatePlugin:
 
     def pytest_plugin_registered(self, plugin: object) -> None:
         if not self._with_tests:
-            ordinary.set_aside_hooks(plugin, self._config)
+            options.set_aside_hooks(plugin, self._config)
 
     def pytest_report_header(self) -> list[str]:
         base = self._options.against or f"{self._project.shown(self._project.baselines)}/"

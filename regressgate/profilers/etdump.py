@@ -11,8 +11,8 @@ from regressgate.model.errors import SettingError, WorkloadError
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Repeat, Site, Subject
 from regressgate.profilers import Profiler
-from regressgate.profilers.sums import add_profiles
 from regressgate.traces.formats.etdump.events import TAX, run_profiles, with_program_size
+from regressgate.traces.spans import add_profiles
 
 _TIMES_ONLY = "An ETDump of times holds no memory, shapes or stacks."
 

@@ -9,7 +9,7 @@ from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Repeat, Site, Subject
 from regressgate.profilers import Profiler
 from regressgate.profilers.nsys import RAW_REPORT_NOTE
-from regressgate.profilers.sums import add_profiles
+from regressgate.traces.spans import add_profiles
 
 
 class TracedSubject(Subject):

@@ -9,8 +9,7 @@ from regressgate.model.acceptance import ACCEPTANCE_SUFFIX
 from regressgate.model.report import FAILURES, WARNINGS, Comparison, Report, Row
 from regressgate.report import escape, units, wording
 from regressgate.report.commands import next_steps
-from regressgate.report.layout import text_table
-from regressgate.report.tables import diff_table
+from regressgate.report.tables import diff_table, text_table
 
 _ROWS_A_WORKLOAD = 3  # in the tables at the top
 _WORKLOADS_UNFOLDED = 10

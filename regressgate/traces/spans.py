@@ -1,11 +1,12 @@
-"""Self times from spans that nest, and their sums by name."""
+"""Self times from spans that nest, their sums by name, and the sum of several profiles."""
 
 from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from regressgate.model.profile import Domain, Op, OpId
+from regressgate.model.profile import Domain, Op, OpId, Profile
 
 
 class Span(NamedTuple):
@@ -71,3 +72,18 @@ def sum_ops(rows: Iterable[tuple[Domain, str, float, float, float]]) -> tuple[Op
         row[2] += total
     ops = (Op(name, domain, count, own, total) for (domain, name), (count, own, total) in sums.items())
     return tuple(sorted(ops, key=lambda op: (-op.self_time, op.name)))
+
+
+def add_profiles(profiles: Sequence[Profile]) -> Profile:
+    """The sums over all of them. Figures describe one iteration, so the last one's are kept."""
+    if len(profiles) == 1:
+        return profiles[0]
+    ops = (op for profile in profiles for op in profile.ops)
+    return replace(
+        profiles[-1],
+        ops=sum_ops((op.domain, op.name, op.count, op.self_time, op.total_time) for op in ops),
+        total=sum(profile.total or 0 for profile in profiles) or None,
+        iterations=len(profiles),
+        notes=tuple(dict.fromkeys(note for profile in profiles for note in profile.notes)),
+        gaps=tuple(dict.fromkeys(gap for profile in profiles for gap in profile.gaps)),
+    )

@@ -14,10 +14,8 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-from regressgate.worker import libc, server
+from regressgate.worker import server, system
 from regressgate.worker.messages import serve
-
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Parent:
@@ -32,7 +30,7 @@ class Parent:
         for found in gc.get_objects():
             if type(found) is weakref.finalize:  # or each fork would spend 50 ms undoing torch's set-up
                 found.atexit = False
-        libc.call("malloc_trim", 0)
+        system.libc("malloc_trim", 0)
         gc.freeze()  # or each fork's first full collection would copy the whole heap
 
     def fork(self, address: str, log: str) -> int:
@@ -106,7 +104,7 @@ def _children() -> list[int]:
 
 
 def run(address: str) -> None:
-    libc.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    system.adopt_orphans(True)
     parent = Parent()
     try:
         serve(address, parent)

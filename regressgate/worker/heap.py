@@ -6,7 +6,7 @@ import random
 import sys
 from pathlib import Path
 
-from regressgate.worker import libc
+from regressgate.worker import system
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MADV_HUGEPAGE = 14
@@ -23,8 +23,8 @@ def shuffle() -> list[bytearray]:
 
 def keep_freed_pages() -> None:
     """Have glibc reuse memory instead of returning it. The first setting alone would double run times."""
-    libc.call("mallopt", _M_TRIM_THRESHOLD, 1 << 30)
-    libc.call("mallopt", _M_MMAP_THRESHOLD, 32 << 20)
+    system.libc("mallopt", _M_TRIM_THRESHOLD, 1 << 30)
+    system.libc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)
 
 
 def touch_in_advance() -> None:
@@ -34,12 +34,12 @@ def touch_in_advance() -> None:
     small ones a process happens to get decides its cache conflicts, and was half of a pair's noise.
     """
     if sys.platform == "linux":
-        block = libc.call("malloc", _SPARE_BYTES)
+        block = system.libc("malloc", _SPARE_BYTES)
         pages = memoryview((ctypes.c_char * _SPARE_BYTES).from_address(block)).cast("B")[::_PAGE_BYTES]
         if block:
-            libc.call("madvise", block & -_PAGE_BYTES, _SPARE_BYTES, _MADV_HUGEPAGE)
+            system.libc("madvise", block & -_PAGE_BYTES, _SPARE_BYTES, _MADV_HUGEPAGE)
             pages[:] = bytes(len(pages))
-        libc.call("free", block)
+        system.libc("free", block)
 
 
 class PeakMeter:
@@ -51,7 +51,7 @@ class PeakMeter:
 
     def restart(self) -> None:
         """Forget the peak so far, which is the set-up's."""
-        libc.call("malloc_trim", 0)
+        system.libc("malloc_trim", 0)
         with contextlib.suppress(OSError):
             Path("/proc/self/clear_refs").write_text("5")
             self._works = True

@@ -4,19 +4,16 @@ import faulthandler
 import json
 import os
 import pickle
-import signal
 import sys
 from pathlib import Path
 
 import pytest
 
 from regressgate.model.benchmark import BenchmarkTest, Listing
-from regressgate.worker import libc
+from regressgate.worker import system
 from regressgate.worker.imports import enter_side
 from regressgate.worker.inner_pytest import InnerPytest
 from regressgate.worker.messages import ListingJob
-
-_PR_SET_PDEATHSIG = 1
 
 
 class _Lister(InnerPytest):
@@ -77,7 +74,7 @@ def _torch_users() -> frozenset[str]:
 
 def run(address: str) -> None:
     """`address` is a file that holds the request."""
-    libc.call("prctl", _PR_SET_PDEATHSIG, getattr(signal, "SIGKILL", 0), 0, 0, 0)
+    system.end_with_parent()
     faulthandler.enable()
     request: ListingJob = pickle.loads(Path(address).read_bytes())
     enter_side(request.job)

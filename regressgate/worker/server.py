@@ -18,15 +18,12 @@ from regressgate.model.located import Located
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Subject
 from regressgate.model.work import Output, Work
-from regressgate.worker import heap, libc
+from regressgate.worker import heap, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
-from regressgate.worker.import_times import ImportWatch
-from regressgate.worker.imports import belongs_to, enter_side
+from regressgate.worker.imports import ImportWatch, belongs_to, enter_side
 from regressgate.worker.messages import Conversation, Job, Origins, Ready
 from regressgate.worker.origins import find_origins, verify_side
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Server:
@@ -224,7 +221,7 @@ def _has_children() -> bool:
 
 
 def run(address: str) -> None:
-    libc.call("prctl", _PR_SET_PDEATHSIG, getattr(signal, "SIGKILL", 0), 0, 0, 0)
+    system.end_with_parent()
     faulthandler.enable()
     if sys.platform != "win32":
         faulthandler.register(signal.SIGQUIT)  # the gate's way of asking where it hangs

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from regressgate.bisect.symptom import symptoms
+from regressgate.bisect.trials import symptoms
 from regressgate.compare.judge import judge
 from regressgate.compare.paired import PairedTest
 from regressgate.model.sample import Evidence, Sample

@@ -9,8 +9,7 @@ from regressgate.github.annotations import annotations
 from regressgate.model.report import Cause
 from regressgate.report.markdown import render_markdown
 from regressgate.report.terminal import explain
-from regressgate.store.reports import load_report, save_report
-from regressgate.store.traces import drop_traces
+from regressgate.store.reports import drop_traces, load_report, save_report
 from tests.report.examples import passing, regressed, report_of
 
 FIRST = Cause(op="aten::mm", file="src/model.py", line=41, text="2 new calls from `y = a @ b`.")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from regressgate.history.branch import load_branch
+from regressgate.history.store import load_branch
 from regressgate.store.reports import save_report
 from tests.github.repositories import commit, git, shallow_checkout
 from tests.github.test_action import action, python, wheels  # noqa: F401

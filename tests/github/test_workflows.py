@@ -38,7 +38,7 @@ def project(tmp_path, monkeypatch):
 def installed_from(monkeypatch):
     def record(origin):
         found = SimpleNamespace(read_text=lambda name: origin and json.dumps(origin))
-        monkeypatch.setattr("regressgate.github.address.distribution", lambda name: found)
+        monkeypatch.setattr("regressgate.github.workflows.distribution", lambda name: found)
 
     return record
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from regressgate.cli import main
-from regressgate.history import branch as history_branch
+from regressgate.history import store as history_branch
 from regressgate.history.store import add_run, load_runs
 from regressgate.store.reports import save_report
 from tests.github.repositories import commit, git, shallow_checkout

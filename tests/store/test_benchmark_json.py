@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from regressgate.model.report import Comparison, Report
-from regressgate.store.benchmark_json import save_totals
+from regressgate.store.reports import save_totals
 from regressgate.traces import read_trace
 
 TEST = "tests/test_é.py::TestSort::test_sort[a::b]"

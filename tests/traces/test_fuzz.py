@@ -14,7 +14,7 @@ import pytest
 from regressgate.model.errors import RegressgateError
 from regressgate.report.tables import diff_table, profile_table
 from regressgate.tracediff.judge import Terms, compare_captures
-from regressgate.tracediff.kernel_table import kernel_table
+from regressgate.tracediff.tables import kernel_table
 from regressgate.traces import FORMATS, View, read_kernels, read_trace
 from regressgate.traces.formats.etdump.values import instruction_ops, logged_values
 from tests.traces.gpu_files import WRITERS, training

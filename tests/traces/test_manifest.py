@@ -17,14 +17,13 @@ from regressgate.model.kernel import GRAPH, UNATTRIBUTED
 from regressgate.traces import read_kernels
 from regressgate.traces.formats import nvprof, onnxruntime
 from regressgate.traces.formats import torch as chrome
+from regressgate.traces.formats.cprofile import unmarshal
 from regressgate.traces.formats.nsys import database as nsys
 from regressgate.traces.formats.nsys import stats as nsys_stats
-from regressgate.traces.formats.unmarshal import unmarshal
 from regressgate.traces.source import opened
-from regressgate.traces.timeline.attribution import Launches
+from regressgate.traces.timeline.attribution import Launches, Nesting
 from regressgate.traces.timeline.events import Role
 from regressgate.traces.timeline.kernel_names import demangle
-from regressgate.traces.timeline.nesting import Nesting
 from tests.traces.samples import PUBLIC, cli, needs_public, read
 
 MANIFEST = json.loads((PUBLIC / "manifest.json").read_bytes()) if PUBLIC.is_dir() else []

@@ -14,7 +14,7 @@ import zipfile
 
 import pytest
 
-from regressgate.traces.formats.unmarshal import unmarshal
+from regressgate.traces.formats.cprofile import unmarshal
 from tests.traces.samples import FILES, content, expected, need, read, refusal, rows, written
 
 SOURCES = {

@@ -3,7 +3,7 @@ import itertools
 import sys
 from unittest import mock
 
-from regressgate.worker.import_times import ImportWatch
+from regressgate.worker.imports import ImportWatch
 
 FILES = {
     "project/mine.py": "import lazy_lib\ndef make():\n    return lazy_lib.load()",

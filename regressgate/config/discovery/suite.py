@@ -1,23 +1,40 @@
 """Tests that use pytest-benchmark's fixture, as workloads. The `regressgate` marker holds their settings."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+import functools
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from regressgate.config.convert import field_hints
-from regressgate.config.discovery.listing import list_tests
-from regressgate.config.discovery.sources import find_sources
-from regressgate.config.discovery.suspects import find_suspects
+from regressgate.config.discovery.suspects import find_sources, find_suspects, read_source
 from regressgate.config.discovery.torch_use import TorchUse
 from regressgate.config.nodes import Node, NodeError
 from regressgate.config.project import Project
 from regressgate.config.workloads import read_settings
-from regressgate.model.benchmark import BENCHMARK_KIND, BenchmarkParams, BenchmarkTest, Listing
+from regressgate.model.benchmark import (
+    BENCHMARK_KIND,
+    BenchmarkParams,
+    BenchmarkTest,
+    Listing,
+    Problem,
+    failed,
+)
 from regressgate.model.errors import RegressgateError, suggest
+from regressgate.model.subject import Site
 from regressgate.model.workload import Settings, Workload
+from regressgate.worker import start as start_script
+from regressgate.worker.messages import Job, ListingJob
+from regressgate.worker.system import env_without_coverage, wait_and_end
 from regressgate.workloads import KINDS
 
 _MARKER_KEYS = field_hints(Settings).keys() - {"kind", "params", "factory", "backend", "run", "trace"}
+
+_TIMEOUT_S = 2.5 * Settings.timeout  # libraries may load from a cold disk
 
 
 @dataclass(frozen=True)
@@ -112,3 +129,63 @@ def _node(value: object, line: int) -> Node:
     if isinstance(value, list):
         return Node(tuple(_node(item, line) for item in value), line)
     return Node("" if value is None else str(value), line, quoted=isinstance(value, str))
+
+
+def list_tests(project: Project, start: Path, files: Sequence[Path], late_askers: frozenset[str]) -> Listing:
+    """`start` is a searched path that holds `files`. A run asks this of each side often, and pays once."""
+    return _remembered(project, start, tuple((file, read_source(file)) for file in files), late_askers)
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(
+    project: Project, start: Path, contents: tuple[tuple[Path, bytes], ...], late_askers: frozenset[str]
+) -> Listing:
+    files = [file for file, _ in contents]
+    crashed: dict[str, Problem] = {}
+    while files:
+        found = _ask(project, start, files, late_askers)
+        if isinstance(found, Listing):
+            return replace(found, uncollected={**found.uncollected, **crashed})
+        problem, importing = found
+        blamed = [importing] if importing in files else files
+        crashed |= {project.shown(file): problem for file in blamed}
+        files = [file for file in files if file not in blamed]
+    return Listing((), crashed)
+
+
+def _ask(
+    project: Project, start: Path, files: Sequence[Path], late_askers: frozenset[str]
+) -> Listing | tuple[Problem, Path]:
+    """The listing, or why there is none and the module that was being imported."""
+    with tempfile.TemporaryDirectory(prefix="regressgate-") as folder:
+        request, trail, answer, log = (Path(folder, name) for name in ("request", "trail", "answer", "log"))
+        site = Site(Workload(id="", kind=BENCHMARK_KIND), project.root, Path(folder))
+        job = Job(site, "", "", project.import_paths, project.root, project.origin)
+        request.write_bytes(pickle.dumps(ListingJob(job, start, tuple(files), late_askers, trail, answer)))
+        trail.touch()
+        status = _run(request, log)
+        if answer.exists():
+            listing: Listing = pickle.loads(answer.read_bytes())
+            return listing
+        output = log.read_bytes().decode(errors="replace").partition("\nExtension modules:")[0]
+        if status is None:
+            problem = Problem(f"It cannot be collected: importing it took over {_TIMEOUT_S:g}s.")
+        elif status:
+            problem = failed(f"{output}\nits process ended with status {status}", "It cannot be collected")
+        else:
+            problem = failed(output, "It cannot be collected")
+        return problem, Path(os.fsdecode(trail.read_bytes()))
+
+
+def _run(request: Path, log: Path) -> int | None:
+    """The exit status, or None if it hung. Nothing that it started is left."""
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, start_script.__file__, "listing", request],
+            env=env_without_coverage(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    return wait_and_end(process, _TIMEOUT_S)

@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator, Set
 from pathlib import Path
 
-from regressgate.config.discovery.sources import conftests_over
-from regressgate.config.discovery.suspects import parse_source, read_source
+from regressgate.config.discovery.suspects import conftests_over, parse_source, read_source
 from regressgate.config.project import Project
 
 _IMPORTERS = ("importorskip", "import_module")

@@ -15,8 +15,8 @@ from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Repeat, Site
 from regressgate.model.work import OpWork, Work
 from regressgate.profilers.onnxruntime import OnnxSubject, ProfiledSession
-from regressgate.profilers.sums import add_profiles
 from regressgate.traces.formats.onnxruntime import run_profiles
+from regressgate.traces.spans import add_profiles
 
 _SETTLING_RUNS = 2  # a session plans its memory in the first run, and allocates it in the second
 _FREE = frozenset(("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant"))

@@ -1,6 +1,7 @@
 """cProfile's saved statistics: Python functions as ops."""
 
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,8 +9,7 @@ from typing import Any
 
 from regressgate.model.profile import Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.formats.unmarshal import unmarshal
-from regressgate.traces.source import Source
+from regressgate.traces.source import Source, TraceError
 from regressgate.traces.spans import sum_ops
 
 Function = tuple[str, int, str]  # file, line and name; a built-in has the file "~"
@@ -19,6 +19,10 @@ _START = re.compile(rb"[{\xfb]([)\xa9]\x03|[(\xa8]\x03\0\0\0|0\Z)")
 _LIBRARY = re.compile(r".*/(?:site-packages|dist-packages|lib/python\d[\d.t]*|Python\d+/[Ll]ib)/")
 _MAX_SECONDS = 1e10
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+_REMEMBER = 0x80  # set on a value that later ones refer to by its number
+_MAX_DEPTH = 8
+_END = object()
 
 
 def stats_profile(
@@ -86,3 +90,69 @@ def _read(source: Source, view: View) -> Profile:
 
 
 FORMAT = Format(lambda source: bool(_START.match(source.head)), _read)
+
+
+def unmarshal(data: bytes) -> Any:
+    """Not `marshal.loads`, which a damaged file can crash or make ask for gigabytes."""
+    return _Reader(data).value(0)
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self.at = 0
+        self.remembered: list[Any] = []
+        self.interned: list[str] = []  # Python 2's older way to refer to a string
+
+    def take(self, size: int) -> bytes:
+        if not 0 <= size <= len(self.data) - self.at:
+            raise TraceError("it is cut short. Let the profiled program finish, or copy the file again.")
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def integer(self, size: int = 4) -> int:
+        return int.from_bytes(self.take(size), "little", signed=size > 1)
+
+    def value(self, depth: int) -> Any:
+        if depth > _MAX_DEPTH:
+            raise RecursionError
+        code = self.integer(1)
+        slot = len(self.remembered)
+        if code & _REMEMBER:
+            self.remembered.append(None)
+        kind = chr(code & ~_REMEMBER)
+        value = self.container(kind, depth + 1) if kind in "{()[" else self.scalar(kind)
+        if code & _REMEMBER:
+            self.remembered[slot] = value
+        return value
+
+    def container(self, kind: str, depth: int) -> Any:
+        if kind != "{":
+            return tuple([self.value(depth) for _ in range(self.integer(1 if kind == ")" else 4))])
+        entries = {}
+        while (key := self.value(depth)) is not _END:
+            # Hashing tuples that refer to each other can take for ever.
+            if [type(part) for part in key] != [str, int, str]:
+                raise ValueError("a key is not a file, a line and a function")
+            entries[key] = self.value(depth)
+        return entries
+
+    def scalar(self, kind: str) -> Any:
+        if kind in "zZaAust":
+            text = self.take(self.integer(1 if kind in "zZ" else 4)).decode(errors="replace")
+            if kind == "t":
+                self.interned.append(text)
+            return text
+        if kind in "rR":
+            return (self.remembered if kind == "r" else self.interned)[self.integer()]
+        if kind in "iI":
+            return self.integer(4 if kind == "i" else 8)
+        if kind == "l" and 0 <= (digits := self.integer()) <= 5:
+            return sum(self.integer(2) << (15 * place) for place in range(digits))
+        if kind == "g":
+            return struct.unpack("<d", self.take(8))[0]
+        if kind == "f":
+            return float(self.take(self.integer(1)))
+        if kind in "0N":
+            return _END if kind == "0" else None
+        raise ValueError(f"byte {self.at} starts a value that no profile holds")

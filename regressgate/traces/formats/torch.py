@@ -1,8 +1,9 @@
 """torch.profiler's Chrome traces, old and new, from the CPU, CUDA or ROCm.
 
-Only the fields that are needed are decoded, a few thousand events at a time, and kept as columns.
+The invalid JSON that the profiler is known to write is mended first, which adds and drops no event.
 """
 
+import json
 import re
 from collections.abc import Sequence
 from decimal import Decimal
@@ -14,7 +15,6 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct, field
 
-from regressgate.traces.formats.kineto_repair import repaired
 from regressgate.traces.json_events import documents
 from regressgate.traces.source import Source
 from regressgate.traces.timeline.events import (
@@ -43,6 +43,23 @@ _START = re.compile(
     re.DOTALL,
 )
 _EXACT_BELOW = 2.0**43  # microseconds; above it a double no longer holds the nanoseconds
+
+# Kineto writes names as they are. One ends at the quote before the next key, or before a closing brace.
+# Once one of these patterns has begun to match it cannot fail, so the time is linear whatever the text.
+_NAME_END = r"""(?=\s*,\s*"[\w ]{1,40}"\s*:|\s*\}\s*(?:[,\]}]|\Z))"""
+_FAULTY_NAME = re.compile(
+    rf"""("(?:name|Call\ stack|Module\ Hierarchy|traceName|labels|kernel_file|kernel_kwargs)"\s*:\s*)
+        "(?![^"\\\x00-\x1f]*"{_NAME_END})
+        (.*?)(?:("){_NAME_END}|(?="ph"\s*:)|\Z)""",
+    re.DOTALL | re.VERBOSE,
+)
+_TOKEN = re.compile(
+    r"""(?P<sound>(?:[^"a-zA-Z-]+|"[^"\\\x00-\x1f]*"){1,1000})
+        |(?P<text>"[^"\\\n]*(?:\\.[^"\\\n]*){0,50000}"?)
+        |(?<![\w.])(?:N/A|-?nan|NaN|-?inf|-?Infinity)\b""",
+    re.VERBOSE,
+)
+_ESCAPE_OR_FAULT = re.compile(r'(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|[\\\x00-\x1f]')
 
 
 class _Args(Struct, gc=False):
@@ -217,3 +234,24 @@ def _place(args: _DetailedArgs | None) -> Place:
 FORMAT = timeline_format(
     lambda source: bool(_START.match(source.head)), lambda source, detailed: _Reader(detailed).read(source)
 )
+
+
+def repaired(data: bytes) -> bytes:
+    """Escapes quotes, backslashes and control characters in text, and makes a bare `N/A` or `nan` null."""
+    text = _FAULTY_NAME.sub(_whole_name, data.decode(errors="replace"))
+    return _TOKEN.sub(_token, text).encode()
+
+
+def _whole_name(match: re.Match[str]) -> str:
+    try:
+        json.loads(f'"{match[2]}"')
+    except ValueError:
+        if match[3]:  # nothing in it was escaped, so `\n` in a path is no newline
+            return match[1] + json.dumps(match[2])
+    return match[0]
+
+
+def _token(match: re.Match[str]) -> str:
+    if match["text"]:
+        return _ESCAPE_OR_FAULT.sub(lambda found: found[1] or json.dumps(found[0])[1:-1], match[0])
+    return match["sound"] or "null"

@@ -1,12 +1,16 @@
-"""A command as a subject: one run of it is one iteration."""
+"""A command as a subject: one run of it is one iteration, and only that program is measured."""
 
 import contextlib
 import os
 import re
 import shlex
 import signal
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter_ns
 
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.profile import Profile
@@ -14,12 +18,73 @@ from regressgate.model.subject import Site
 from regressgate.profilers.nsys import untraced
 from regressgate.profilers.trace import TracedSubject
 from regressgate.traces import View, read_trace
+from regressgate.worker import system
 from regressgate.workloads.command import fill, find_program, search_path
-from regressgate.workloads.command.launch import Ending, Launch, run_measured, run_plainly
+
+# The shell forks, says the child's id and exits. The child becomes the program when its input ends.
+_ORPHAN = 'exec 3<&0; err=$1; shift; { read -r _ <&3; exec "$@" 3<&-; } 2>"$err" & echo $! >&2'
 
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _UNWRITTEN_NS = 315_619_200 * 10**9  # 2 January 1980, a time that every file system can hold
 _TAIL_BYTES = 3000
+
+
+@dataclass(frozen=True)
+class Launch:
+    words: Sequence[str]
+    folder: Path
+    stdout: Path
+    stderr: Path
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int  # minus the signal that killed it
+    elapsed_ns: int
+    peak_bytes: int | None = None
+
+
+def run_plainly(launch: Launch, environment: Mapping[str, str]) -> Ending:
+    with launch.stdout.open("wb") as stdout, launch.stderr.open("wb") as stderr:
+        start = perf_counter_ns()
+        status = subprocess.call(
+            launch.words,
+            cwd=launch.folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=stdout,
+            stderr=stderr,
+        )
+        return Ending(status, perf_counter_ns() - start)
+
+
+def run_measured(launch: Launch, environment: Mapping[str, str]) -> Ending:
+    """Linux starts a process's peak memory at its parent's size, and a worker is large.
+
+    So a small shell is the parent, and leaves the child to us. The fork stays out of the time as well.
+    """
+    if sys.platform != "linux":
+        return run_plainly(launch, environment)
+    system.adopt_orphans(True)
+    with (
+        launch.stdout.open("wb") as stdout,
+        subprocess.Popen(
+            ["/bin/sh", "-c", _ORPHAN, "sh", launch.stderr, *launch.words],
+            cwd=launch.folder,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+        ) as shell,
+    ):
+        assert shell.stdin and shell.stderr
+        pid = int(shell.stderr.read().split()[-1])
+        shell.wait()
+        system.adopt_orphans(False)
+        start = perf_counter_ns()
+        shell.stdin.close()
+        _, status, usage = os.wait4(pid, 0)
+        return Ending(os.waitstatus_to_exitcode(status), perf_counter_ns() - start, usage.ru_maxrss * 1024)
 
 
 class CommandSubject(TracedSubject):

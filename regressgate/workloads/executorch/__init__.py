@@ -24,7 +24,7 @@ def _check(workload: Workload, root: Path) -> None:
 
 
 def _open(site: Site) -> Subject:
-    from regressgate.workloads.executorch.runtime import open_program
+    from regressgate.workloads.executorch.program import open_program
 
     return open_program(site)
 

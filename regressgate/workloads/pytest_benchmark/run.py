@@ -5,8 +5,8 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -15,7 +15,6 @@ from pytest_benchmark.fixture import BenchmarkFixture
 from regressgate.model.benchmark import NoSuchTestError, Problem
 from regressgate.model.subject import Site, Subject
 from regressgate.worker.inner_pytest import InnerPytest, problem_of
-from regressgate.workloads.pytest_benchmark.subject import BenchmarkSubject
 
 _FAILURES = {"setup": "Its fixtures failed", "call": "The test failed", "teardown": "Its teardown failed"}
 _NOT_COLLECTED = "pytest does not collect this test."
@@ -105,3 +104,39 @@ def _outcome(item: pytest.Item) -> Problem | None:
         reports = [report for report in runtestprotocol(item, log=False) if not report.passed]
     worst = min(reports, key=lambda report: report.skipped, default=None)
     return problem_of(worst, _FAILURES[worst.when or "call"]) if worst else None
+
+
+class BenchmarkSubject(Subject):
+    """Only calls `target`, as pytest-benchmark does: a generator is not drained, nor a coroutine awaited."""
+
+    def __init__(
+        self,
+        target: Callable[..., object],
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+        setup: Callable[[], Any] | None = None,
+        teardown: Callable[..., object] | None = None,
+    ) -> None:
+        self._target, self._setup, self._teardown = target, setup, teardown
+        self._given = self._args, self._kwargs = args, kwargs or {}
+        self._round: Literal["none", "ready", "spent"] = "none"
+        if setup or teardown:
+            self.reset = self._next_round
+
+    def call(self) -> object:
+        self._round = "spent"
+        return self._target(*self._args, **self._kwargs)
+
+    def close(self) -> None:
+        """Every `setup` gets its call and its `teardown`."""
+        if self._round == "ready":
+            self.call()
+        if self._round == "spent" and self._teardown:
+            self._teardown(*self._args, **self._kwargs)
+        self._round = "none"
+
+    def _next_round(self) -> None:
+        if self._round != "ready":
+            self.close()
+            self._args, self._kwargs = (self._setup and self._setup()) or self._given
+            self._round = "ready"

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from regressgate.config.discovery.sources import find_sources
-from regressgate.config.discovery.suspects import find_suspects
+from regressgate.config.discovery.suspects import find_sources, find_suspects
 from regressgate.config.discovery.torch_use import TorchUse
 from regressgate.config.project import find_project
 from regressgate.model.errors import RegressgateError

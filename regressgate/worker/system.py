@@ -1,12 +1,16 @@
-"""What every process that runs the user's code needs from the one that starts it."""
+"""The operating system's part in starting and ending a process that runs the user's code."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 
 _TRACING_VARIABLES = ("COV_CORE_", "COVERAGE_PROCESS_", "PYTEST_CURRENT_TEST")
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 
 def env_without_coverage() -> dict[str, str]:
@@ -25,3 +29,20 @@ def wait_and_end(process: "subprocess.Popen[bytes]", timeout_s: float) -> int | 
                 os.killpg(process.pid, signal.SIGKILL)
         process.kill()
         process.wait()
+
+
+def libc(name: str, *arguments: int) -> int:
+    """Call a function of integers or pointers on Linux. Elsewhere, or in a C library without it, return 0."""
+    function = getattr(_LIBRARY, name, None)
+    if function is None:
+        return 0
+    function.restype = ctypes.c_size_t
+    return int(function(*map(ctypes.c_long, arguments)))
+
+
+def end_with_parent() -> None:
+    libc("prctl", _PR_SET_PDEATHSIG, getattr(signal, "SIGKILL", 0), 0, 0, 0)
+
+
+def adopt_orphans(adopts: bool) -> None:
+    libc("prctl", _PR_SET_CHILD_SUBREAPER, adopts, 0, 0, 0)

@@ -1,0 +1,325 @@
+"""What differs between the sides: in their calls, in the verdict's sums, and in the time between the ops."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from math import prod
+from typing import Literal, NamedTuple
+
+from regressgate.causes.edits import Change, Line
+from regressgate.causes.match import Match, line_of
+from regressgate.compare.work import Step, by_id, exact_step
+from regressgate.model.located import NOWHERE, Between, Calls, Frame, Place
+from regressgate.model.report import Comparison, Row
+from regressgate.model.work import Work
+
+Kind = Literal["calls", "size", "dtype", "layout", "kernel", "allocation", "slower", "python", "grad", "all"]
+
+_MOST_STAND_INS = 8  # for one call; with more it became a loop, and the calls are the news
+_REPLACED_SHARE = 0.02  # less than this of the new calls' time, and what went away was only bookkeeping
+
+_KINDS: dict[str, Kind] = {"calls": "calls", "elements": "size", "flops": "size", "memory": "allocation"}
+_PART = 0.1  # of a sum's growth; an op that adds less does not explain it
+_EXPLAINED = 0.3  # of an op's growth; when changed work adds this much, the rest is put down to it too
+
+_GROWN = 0.3  # of the function's own time; less is within the noise of a capture
+_PYTHON_PART = 0.15  # of the total's growth
+_TOUCHED_START = 4  # a touched line wins with a quarter of another's growth
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    kind: Kind
+    op: str | None = None
+    place: Place = NOWHERE  # of the costliest of `head`
+    ns: float = 0.0  # that it adds to an iteration
+    saved_ns: float = 0.0  # its share of the ops that went away with it
+    size_bytes: float = 0.0  # that it allocates more
+    base: tuple[Calls, ...] = ()  # the calls that `head` replaces
+    head: tuple[Calls, ...] = ()
+    replaced: tuple[Calls, ...] = ()  # of other ops, which its line no longer calls
+    step: Step | None = None  # the figure that grew, where only the op's sums show it
+    by_sums: bool = False  # then `place` is only where the op's time goes
+
+
+def called(finding: Finding) -> str | None:
+    """The op that the user's code calls, which may hold the finding's own."""
+    return (costliest(finding.head).via if finding.head else None) or finding.op
+
+
+def count(calls: Iterable[Calls]) -> float:
+    return sum(each.count for each in calls)
+
+
+def time_ns(calls: Iterable[Calls]) -> float:
+    return sum(each.self_ns for each in calls)
+
+
+def allocated_bytes(calls: Iterable[Calls]) -> float:
+    return sum(each.allocated_bytes for each in calls)
+
+
+def elements(calls: Iterable[Calls]) -> float:
+    return sum(each.count * prod(one.shape) for each in calls for one in each.inputs)
+
+
+def costliest(calls: Iterable[Calls]) -> Calls:
+    return max(calls, key=lambda each: each.self_ns)
+
+
+def dtypes(calls: Iterable[Calls]) -> set[str]:
+    return {one.dtype for each in calls for one in each.inputs if one.dtype}
+
+
+def layouts(calls: Iterable[Calls]) -> set[str]:
+    return {one.layout for each in calls for one in each.inputs}
+
+
+class _Key(NamedTuple):
+    op: str
+    line: Line | None
+    called: str  # the op that the line calls, which may be `op` itself
+
+
+def work_findings(match: Match, change: Change) -> list[Finding]:
+    """One for each op and line, in the order of their first call."""
+    gained, lost = _grouped(match.gained), _grouped(match.lost)
+    before = {key: lost.pop(key, []) for key in gained}
+    still_called = {(_hunk(key.line, change), key.called) for key in gained}
+
+    def site(key: _Key) -> Hashable:
+        """Within which one op may stand in for another: a call that both sides make, or else a hunk."""
+        hunk = _hunk(key.line, change)
+        return (hunk, key.called) if key.op != key.called and (hunk, key.called) in shared else hunk
+
+    shared = still_called & {(_hunk(line_of(old.place), change), old.via or old.op) for old in match.lost}
+    gone: defaultdict[Hashable, dict[_Key, list[Calls]]] = defaultdict(dict)
+    for key, calls in lost.items():
+        gone[site(key)][key] = calls
+    findings = {}
+    added_ns: defaultdict[Hashable, float] = defaultdict(float)
+    for key, calls in gained.items():
+        near = gone[site(key)]  # its line may have been split
+        old = before[key] or [each for was in list(near) if was.op == key.op for each in near.pop(was)]
+        findings[key] = _finding(old, calls)
+        added_ns[site(key)] += max(findings[key].ns, 0)
+    return [
+        _in_place_of(finding, list(chain(*gone[site(key)].values())), added_ns[site(key)])
+        for key, finding in findings.items()
+    ]
+
+
+def allocation_findings(match: Match) -> Iterator[Finding]:
+    more = [
+        replace(new, allocated_bytes=new.allocated_bytes - old.allocated_bytes) for old, new in match.same
+    ]
+    for (op, _, _), calls in _grouped(more).items():
+        if (size_bytes := allocated_bytes(calls)) > 0:
+            place = max(calls, key=lambda each: each.allocated_bytes).place
+            yield Finding(kind="allocation", op=op, place=place, size_bytes=size_bytes, head=tuple(calls))
+
+
+def _grouped(calls: Iterable[Calls]) -> dict[_Key, list[Calls]]:
+    groups: dict[_Key, list[Calls]] = {}
+    for each in calls:
+        groups.setdefault(_Key(each.op, line_of(each.place), each.via or each.op), []).append(each)
+    return groups
+
+
+def _hunk(line: Line | None, change: Change) -> Hashable:
+    """Lines that were rewritten together count as one."""
+    edit = change.touched(line) if line else None
+    return edit.hunk if edit else line
+
+
+def _finding(base: Sequence[Calls], head: Sequence[Calls]) -> Finding:
+    kind = _kind(base, head)
+    ns = time_ns(head) - time_ns(base)
+    amount = {"calls": count, "size": elements}.get(kind)
+    if amount and amount(head):  # one capture's times are noisy, and its work is not
+        ns = max(ns, time_ns(head) * (1 - amount(base) / amount(head)))
+    return Finding(
+        kind=kind,
+        op=head[0].op,
+        place=costliest(head).place,
+        ns=ns,
+        size_bytes=allocated_bytes(head) - allocated_bytes(base),
+        base=tuple(base),
+        head=tuple(head),
+    )
+
+
+def _kind(base: Sequence[Calls], head: Sequence[Calls]) -> Kind:
+    if base and dtypes(head) - dtypes(base):
+        return "dtype"
+    if "sparse" in layouts(base) ^ layouts(head) and base:
+        return "layout"
+    if count(head) > count(base):
+        return "calls"
+    return "layout" if layouts(base) != layouts(head) and elements(head) <= elements(base) else "size"
+
+
+def _in_place_of(finding: Finding, gone: Sequence[Calls], added_ns: float) -> Finding:
+    """The finding, told of the ops that its line no longer calls."""
+    if not gone or not added_ns or time_ns(gone) < _REPLACED_SHARE * added_ns:
+        return finding
+    finding = replace(finding, saved_ns=time_ns(gone) * max(finding.ns, 0) / added_ns)
+    replaced = tuple(calls for calls in gone if calls.op != finding.op)
+    if finding.base or count(finding.head) > _MOST_STAND_INS * count(replaced):
+        return finding
+    return replace(finding, kind="kernel", replaced=replaced)
+
+
+def growth_ns(row: Row | None) -> float:
+    return (row.head or 0) - (row.base or 0) if row and row.unit == "ns" else 0.0
+
+
+def total_grew(comparison: Comparison) -> bool:
+    total = comparison.total
+    return total is not None and (total.change or 0) > (total.threshold or 0)
+
+
+def sum_findings(
+    comparison: Comparison,
+    found: Sequence[Finding],
+    works: tuple[Work, Work] | None,
+    costs: Sequence[Calls],
+    is_touched: Callable[[Place], bool],
+) -> Iterator[Finding]:
+    """For the ops to blame that `found` leaves unexplained. `costs` are head's calls, with what each adds."""
+    rows = _suspects(comparison)
+    if not found and _is_uniform(comparison):
+        yield Finding(kind="all", ns=growth_ns(comparison.total), by_sums=True)
+    for row in rows:
+        known = [finding.ns for finding in found if finding.op == row.name]
+        if known and (row.metric != "time" or sum(known) >= _EXPLAINED * growth_ns(row)):
+            continue
+        step = _step(row, works)
+        if known and step:
+            continue
+        calls = _at_one_line([each for each in costs if each.op == row.name], is_touched)
+        share = 1 - step.base / step.head if step else 0
+        yield Finding(
+            kind=_KINDS[step.metric] if step else "slower",
+            op=row.name,
+            place=costliest(calls).place if calls else Place(),
+            ns=growth_ns(row) or max(time_ns(calls), 0) * share,
+            size_bytes=step.head - step.base if step and step.metric == "memory" else 0,
+            head=tuple(calls),
+            step=step,
+            by_sums=True,
+        )
+
+
+def _suspects(comparison: Comparison) -> list[Row]:
+    """The ops that regressed, and those that make up a good part of a sum that did."""
+    sums = {row.name: growth_ns(row) for row in comparison.groups if row.verdict == "regressed"}
+    total = comparison.total
+    whole_ns = growth_ns(total) if total and total.verdict == "regressed" else 0
+
+    def is_part(row: Row) -> bool:
+        of_ns = sums.get(row.judged_in or "") or whole_ns or max(sums.values(), default=0)
+        return 0 < _PART * of_ns < growth_ns(row) and (row.change is None or row.change > _PART)
+
+    return [
+        row
+        for row in comparison.ops
+        if row.verdict == "regressed" or (row.verdict != "ignored" and is_part(row))
+    ]
+
+
+def _is_uniform(comparison: Comparison) -> bool:
+    total = comparison.total
+    if total is None or total.verdict != "regressed" or not total.change:
+        return False
+    rows = [row for row in comparison.ops if row.unit == "ns" and row.base]
+    alike = [
+        row.base or 0
+        for row in rows
+        if row.base_count == row.head_count and 0.5 < (row.change or 0) / total.change < 2
+    ]
+    return len(alike) >= 3 and sum(alike) > 0.9 * sum(row.base or 0 for row in rows)
+
+
+def _step(row: Row, works: tuple[Work, Work] | None) -> Step | None:
+    """The figure of an op's work that grew."""
+    steps = [Step("calls", round(row.base_count or 0), round(row.head_count or 0))]
+    if row.metric in _KINDS:
+        steps.append(Step(row.metric, round(row.base or 0), round(row.head or 0)))
+    if works and row.domain:
+        old, new = (by_id(work.ops).get((row.domain, row.name)) for work in works)
+        steps += filter(
+            None, (exact_step(old, new, metric) for metric in ("elements", "flops") if old and new)
+        )
+    return next((step for step in steps if step.head > step.base), None)
+
+
+def _at_one_line(calls: Sequence[Calls], is_touched: Callable[[Place], bool]) -> list[Calls]:
+    """Those of the line that adds most. One capture's times are noisy, so a touched line has a start."""
+    lines: defaultdict[object, list[Calls]] = defaultdict(list)
+    for each in calls:
+        lines[line_of(each.place), is_touched(each.place)].append(each)
+    return max(
+        lines.values(),
+        key=lambda group: time_ns(group) * (4 if is_touched(group[0].place) else 1),
+        default=[],
+    )
+
+
+class PythonTime:
+    """`base` has head's line numbers. It is empty when base could not be captured."""
+
+    def __init__(self, base: Sequence[Between], head: Sequence[Between], change: Change) -> None:
+        self._base, self._head, self._change = base, head, change
+        self._own: Counter[Line] = Counter()  # growth at each line
+        self._within: Counter[Line] = Counter()  # and with the functions that it calls
+        for sign, side in ((-1, base), (1, head)):
+            for gap in (gap for gap in side if gap.place.stack):
+                self._own[gap.place.stack[0][:2]] += round(sign * gap.ns)
+                for line in {frame[:2] for frame in gap.place.stack if frame.exact}:
+                    self._within[line] += round(sign * gap.ns)
+
+    def findings(self, total_growth_ns: float) -> Iterator[Finding]:
+        """Tracing slows Python, so the functions are held to what the total was measured to gain."""
+        before: defaultdict[Line, float] = defaultdict(float)
+        after: defaultdict[Line, list[Between]] = defaultdict(list)
+        for gap in (gap for gap in self._base if gap.place.stack):
+            before[self._function(gap.place.stack[0])] += gap.ns
+        for gap in (gap for gap in self._head if gap.place.stack):
+            after[self._function(gap.place.stack[0])].append(gap)
+        growths = {
+            function: sum(gap.ns for gap in gaps) - before[function] for function, gaps in after.items()
+        }
+        growths = {function: ns for function, ns in growths.items() if ns > _GROWN * before[function]}
+        scale = min(total_growth_ns / (sum(growths.values()) or 1), 1)
+        for function, ns in growths.items():
+            if ns * scale > _PYTHON_PART * total_growth_ns:
+                gap = max(
+                    after[function], key=lambda gap: (self._score(gap.place.stack[0][:2], self._own), gap.ns)
+                )
+                yield Finding(kind="python", place=gap.place, ns=ns * scale, by_sums=not self._base)
+
+    def to_the_line(self, place: Place) -> Place:
+        """Where only a function is known, its line that grew most."""
+        return place._replace(stack=tuple(map(self._line_in, place.stack)))
+
+    def _line_in(self, frame: Frame) -> Frame:
+        source = self._change.source(frame.file)
+        function = None if frame.exact else source.function_at(frame.line)
+        if function is None:
+            return frame
+        lines = [
+            (frame.file, n)
+            for n in function.block[len(function.lines) :]
+            if source.function_at(n) is function
+        ]
+        best = max(lines, key=lambda line: self._score(line, self._within), default=None)
+        return Frame(*best) if best and self._within[best] > 0 else frame
+
+    def _score(self, line: Line, growth: Counter[Line]) -> float:
+        return growth[line] * (_TOUCHED_START if self._change.touched(line) else 1)
+
+    def _function(self, frame: Frame) -> Line:
+        function = self._change.source(frame.file).function_at(frame.line)
+        return frame.file, function.lines[0] if function else frame.line
