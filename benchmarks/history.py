@@ -27,9 +27,9 @@ from regressgate.compare.paired import PairedTest
 from regressgate.compare.timing import rounds, typical
 from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.gate.pairs import wants_more
-from regressgate.history.model import Mark, Run
+from regressgate.history.model import Mark, RecordedRun
 from regressgate.history.record import measured
 from regressgate.history.timelines import timelines
 from regressgate.measure.machine import this_machine
@@ -47,7 +47,7 @@ def record(path: Path, pairs: int) -> None:
     """Keeps each pair's base times and its ratios, which is all that the gate takes from a pair."""
     project = find_project(Path(__file__).parent)
     workload = load_workloads(project).one("transformer")
-    with open_bench(project, lambda doing, done: None) as bench:
+    with open_context(project, lambda doing, done: None) as bench:
         sampler = Sampler(bench.workers, [bench.sides.head(workload)] * 2)
         for _ in range(pairs):
             sampler.sample()
@@ -66,7 +66,7 @@ Slowness = Callable[[int], float]
 """The planted row's time at a commit, against the first commit's."""
 
 
-def replay(noise: dict, rng: random.Random, commits: int, row: int, slowness: Slowness) -> list[Run]:
+def replay(noise: dict, rng: random.Random, commits: int, row: int, slowness: Slowness) -> list[RecordedRun]:
     """Each commit paired with the one before. Row 0 is the total, which slows with every op."""
     start = rng.randrange(len(noise["pairs"]))
     pairs = (noise["pairs"][at % len(noise["pairs"])] for at in count(start))
@@ -89,7 +89,9 @@ def replay(noise: dict, rng: random.Random, commits: int, row: int, slowness: Sl
         workloads = (measured(comparison, paired=True),)
         machine = noise["machine"]
         runs.append(
-            Run(commit=commit_id(commit), committed=date, recorded=date, machine=machine, workloads=workloads)
+            RecordedRun(
+                commit=commit_id(commit), committed=date, recorded=date, machine=machine, workloads=workloads
+            )
         )
     return runs
 
@@ -114,7 +116,7 @@ def _gate(samples: Iterator[tuple[Sample, Sample]]) -> Comparison:
     return judgement.comparison
 
 
-def unpaired(runs: list[Run]) -> list[Run]:
+def unpaired(runs: list[RecordedRun]) -> list[RecordedRun]:
     """As stored mode would have recorded them: head's times alone."""
     return [
         replace(run, workloads=tuple(replace(each, base_commit=None) for each in run.workloads))
@@ -122,7 +124,7 @@ def unpaired(runs: list[Run]) -> list[Run]:
     ]
 
 
-def marks_of(runs: list[Run]) -> list[tuple[str, Mark]]:
+def marks_of(runs: list[RecordedRun]) -> list[tuple[str, Mark]]:
     [timeline] = timelines(runs)
     return [(series.name, mark) for series in timeline.series for mark in series.trend.marks]
 

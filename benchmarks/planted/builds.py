@@ -64,14 +64,14 @@ def make_project(root):
 
 def change(project, plant, seed):
     """A harmless edit that differs for each seed, and then the plant."""
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for name in ("models.py", "encoder.py", "blocks.py"):
         unused = "".join(
-            f"\n\ndef unused_{chance.randrange(10**9)}(x):\n    return x + {'x' * chance.randrange(300)!r}\n"
-            for _ in range(chance.randint(1, 12))
+            f"\n\ndef unused_{rng.randrange(10**9)}(x):\n    return x + {'x' * rng.randrange(300)!r}\n"
+            for _ in range(rng.randint(1, 12))
         )
         text = (project.root / name).read_text()
-        renamed = re.sub(r"\b(features|pools|packed)\b", rf"\1{'_' * chance.randint(1, 30)}", text)
+        renamed = re.sub(r"\b(features|pools|packed)\b", rf"\1{'_' * rng.randint(1, 30)}", text)
         (project.root / name).write_text(renamed + unused)
     if knob := PLANTS[plant].knob:
         project.edit("plant.py", f"{knob} = 0.0", f"{knob} = {PLANTS[plant].size}")

@@ -19,17 +19,17 @@ from benchmarks.planted.neighbours import neighbours
 from benchmarks.planted.tables import rate
 from regressgate.compare.diff import Diff
 from regressgate.compare.judge import judge
-from regressgate.compare.paired import PAIRS_TO_ALARM, PAIRS_TO_PASS, PairedTest, tail_at
+from regressgate.compare.paired import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairedTest, alpha_at
 from regressgate.compare.plan import plan_rows
 from regressgate.compare.stored import MOST_HEAD_RUNS, StoredTest
 from regressgate.compare.timing import SLACK, decide
 from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.gate.stored import wants_another_run
 from regressgate.measure.sampler import Sampler
 from regressgate.model.workload import Rules
-from regressgate.stats.estimates import BUILD_FALSE_ALARMS, trimmed_mean
+from regressgate.stats.estimates import BUILD_ALPHA, trimmed_mean
 from regressgate.store.baselines import load_baseline
 
 BUILDS, ROWS = 2000, 200
@@ -43,9 +43,11 @@ def record(folder):
     change(scratch, "clean", 0)
     project = find_project(scratch.root)
     noise = {}
-    with open_bench(project, lambda *_: None) as bench:
+    with open_context(project, lambda *_: None) as context:
         for workload in load_workloads(project).workloads:
-            sampler = Sampler(bench.workers, [bench.sides.base(workload, "HEAD"), bench.sides.head(workload)])
+            sampler = Sampler(
+                context.workers, [context.sides.base(workload, "HEAD"), context.sides.head(workload)]
+            )
             for noisy, pairs in ((False, RECORDED_PAIRS * 2 // 3), (True, RECORDED_PAIRS // 3)):
                 with neighbours(noisy):
                     for _ in range(pairs):
@@ -70,58 +72,58 @@ def workloads_of_a_build(noise):
     return names
 
 
-def draw(pairs, chance):
-    sign = chance.choice((-1, 1))
-    return [sign * ratio for ratio in chance.choice(pairs)]
+def draw(pairs, rng):
+    sign = rng.choice((-1, 1))
+    return [sign * ratio for ratio in rng.choice(pairs)]
 
 
-def paired_alarm(recorded, tail, threshold, chance):
+def paired_alarm(recorded, alpha, threshold, rng):
     pairs = recorded["pairs"]
-    tails = [tail / 2] + [tail / 2 / (len(pairs[0]) - 1)] * (len(pairs[0]) - 1)
-    drawn = [draw(pairs, chance) for _ in range(PAIRS_TO_PASS - 1)]
+    alphas = [alpha / 2] + [alpha / 2 / (len(pairs[0]) - 1)] * (len(pairs[0]) - 1)
+    drawn = [draw(pairs, rng) for _ in range(PAIRS_TO_PASS - 1)]
     for count in range(PAIRS_TO_PASS, MOST_PAIRS + 1):
-        drawn.append(draw(pairs, chance))
-        may_alarm = count >= PAIRS_TO_ALARM
+        drawn.append(draw(pairs, rng))
+        may_alarm = count >= PAIRS_TO_REGRESS
         verdicts = {
             decide(
-                trimmed_mean(row), threshold, tail_at(count, own), may_alarm=may_alarm, slack=slack
+                trimmed_mean(row), threshold, alpha_at(count, own), may_alarm=may_alarm, slack=slack
             ).verdict
-            for row, own, slack in zip(zip(*drawn, strict=True), tails, recorded["slacks"], strict=True)
+            for row, own, slack in zip(zip(*drawn, strict=True), alphas, recorded["slacks"], strict=True)
         }
         if "regressed" in verdicts or "inconclusive" not in verdicts:
             break
     return "regressed" in verdicts
 
 
-def paired(noise, chance):
+def paired(noise, rng):
     names = workloads_of_a_build(noise)
     print(
         f"Paired: {len(names)} workloads and {sum(len(noise[name]['slacks']) for name in names)} rows a build"
     )
     for threshold in (0.05, 0.015):
         builds = BUILDS if threshold == 0.05 else BUILDS // 10  # rows in doubt run to the budget
-        tail = BUILD_FALSE_ALARMS / len(names)
-        failed = [any(paired_alarm(noise[n], tail, threshold, chance) for n in names) for _ in range(builds)]
+        alpha = BUILD_ALPHA / len(names)
+        failed = [any(paired_alarm(noise[n], alpha, threshold, rng) for n in names) for _ in range(builds)]
         print(f"  builds that fail at a threshold of {threshold:.1%}: {rate(failed)}")
     for count in (4, 8, 16, 32):
         estimates = [
             trimmed_mean(row)
             for _ in range(BUILDS)
             for recorded in noise.values()
-            for row in zip(*(draw(recorded["pairs"], chance) for _ in range(count)), strict=True)
+            for row in zip(*(draw(recorded["pairs"], rng) for _ in range(count)), strict=True)
         ]
         shares = (
-            f"{1 - 2 * tail:.1%} hold zero in "
-            f"{sum(abs(e.center) <= e.margin(tail) for e in estimates) / len(estimates):.2%}"
-            for tail in (0.025, 0.0005)
+            f"{1 - 2 * alpha:.1%} hold zero in "
+            f"{sum(abs(e.mean) <= e.margin(alpha) for e in estimates) / len(estimates):.2%}"
+            for alpha in (0.025, 0.0005)
         )
         print(
             f"  with {count} pairs, of {len(estimates)} intervals, those of {', and those of '.join(shares)}"
         )
 
 
-def stored_alarm(base, other, declared, chance):
-    parents = chance.sample(sorted({sample.parent for sample in other.samples}), MOST_HEAD_RUNS)
+def stored_alarm(base, other, declared, rng):
+    parents = rng.sample(sorted({sample.parent for sample in other.samples}), MOST_HEAD_RUNS)
     for runs in range(1, MOST_HEAD_RUNS + 1):
         head = replace(other, samples=tuple(s for s in other.samples if s.parent in parents[:runs]))
         found = judge("w", Rules(), base, head, StoredTest(base.samples, head.samples), declared=declared)
@@ -130,7 +132,7 @@ def stored_alarm(base, other, declared, chance):
     return found.comparison.verdict == "regressed"
 
 
-def stored(folder, names, chance):
+def stored(folder, names, rng):
     """All workloads of a build come from the same two days, as they would."""
     days = [
         {name: load_baseline(done.parent / "baselines", name).reference.evidence for name in CHOSEN_OPS}
@@ -138,13 +140,13 @@ def stored(folder, names, chance):
     ]
     draws = math.ceil(len(names) / len(CHOSEN_OPS))
     outcomes = [
-        {n: [stored_alarm(old[n], new[n], len(names), chance) for _ in range(draws)] for n in CHOSEN_OPS}
+        {n: [stored_alarm(old[n], new[n], len(names), rng) for _ in range(draws)] for n in CHOSEN_OPS}
         for old in days
         for new in days
         if old is not new
     ]
-    builds = (chance.choice(outcomes) for _ in range(BUILDS))
-    failed = [any(chance.choice(build[name]) for name in names) for build in builds]
+    builds = (rng.choice(outcomes) for _ in range(BUILDS))
+    failed = [any(rng.choice(build[name]) for name in names) for build in builds]
     print(f"Stored, from {len(outcomes)} pairs of baselines: builds that fail: {rate(failed)}")
 
 

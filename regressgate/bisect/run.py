@@ -6,9 +6,9 @@ from pathlib import Path
 
 from regressgate.bisect.result import Bisection
 from regressgate.bisect.search import SHARE_OF_A_COMMIT, SHARE_OF_A_SPREAD, Culprit, Parents, first_slow
-from regressgate.bisect.trials import Checkouts, PairedTrials, Symptom, evidence_of, symptoms
-from regressgate.compare.paired import PAIRS_TO_ALARM
-from regressgate.gate.context import Bench
+from regressgate.bisect.trials import Checkouts, PairedTrials, Slowdown, evidence_of, slowdowns
+from regressgate.compare.paired import PAIRS_TO_REGRESS
+from regressgate.gate.context import RunContext
 from regressgate.gate.pairs import settle
 from regressgate.git.commands import changed_files, git, is_shallow, require_commit, try_git
 from regressgate.model.errors import RegressgateError, SettingError, WorkloadError, suggest
@@ -17,42 +17,44 @@ from regressgate.model.sample import Evidence
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
 from regressgate.report import units, wording
-from regressgate.stats.estimates import ORDINARY_TAIL
+from regressgate.stats.estimates import PASS_ALPHA
 
 _NAMED_SUSPECTS = 50
 
 
-def bisect(bench: Bench, workload: Workload, good_ref: str, bad_ref: str, op: str | None = None) -> Bisection:
+def bisect(
+    context: RunContext, workload: Workload, good_ref: str, bad_ref: str, op: str | None = None
+) -> Bisection:
     """Every commit runs the workload as the work tree declares it. `op` names the row to follow."""
-    top = bench.sides.top
+    top = context.sides.top
     good, bad, notes = _ends(top, good_ref, bad_ref)
     try:
         PROFILERS.load(workload.profiler).check(workload)
     except SettingError as error:
         raise workload.located(error) from None
     result = Bisection(id=workload.id, outcome="none", good=good, bad=bad)
-    with Checkouts(bench, workload) as checkouts:
-        comparison, ends = _compare_ends(bench, checkouts, good, bad)
-        found = symptoms(comparison, workload, *ends)
+    with Checkouts(context, workload) as checkouts:
+        comparison, ends = _compare_ends(context, checkouts, good, bad)
+        found = slowdowns(comparison, workload, *ends)
         if not found:
             result = replace(result, row=comparison.total, notes=(*notes, _no_slowdown(comparison)))
             return _with_subjects(result, top)
-        symptom = _chosen(found, op)
+        slowdown = _chosen(found, op)
         parents = _parents(top, good, bad)
-        trials = PairedTrials(bench, checkouts, symptom, len(parents))
+        trials = PairedTrials(context, checkouts, slowdown, len(parents))
         trials.confirmed[good, bad] = ends
         culprit = first_slow(parents, good, bad, trials)
     sides = trials.confirmed[culprit.before, culprit.suspects[-1]]
     result = replace(
         result,
         outcome="commit" if len(culprit.suspects) == 1 else "range",
-        row=symptom.row,
+        row=slowdown.row,
         before=culprit.before,
         suspects=culprit.suspects,
-        confirmation=symptom.row_between(*sides),
+        confirmation=slowdown.row_between(*sides),
         merges=culprit.merges,
         skipped=trials.skipped,
-        notes=(*notes, *_shape_notes(culprit, parents), *_unexplained(symptom, found, sides)),
+        notes=(*notes, *_shape_notes(culprit, parents), *_unexplained(slowdown, found, sides)),
     )
     return _with_subjects(result, top)
 
@@ -84,11 +86,11 @@ def _parents(top: Path, good: str, bad: str) -> Parents:
 
 
 def _compare_ends(
-    bench: Bench, checkouts: Checkouts, good: str, bad: str
+    context: RunContext, checkouts: Checkouts, good: str, bad: str
 ) -> tuple[Comparison, tuple[Evidence, Evidence]]:
     try:
         sampler = checkouts.sampler(good, bad)
-        comparison = settle(bench, sampler, fewest=PAIRS_TO_ALARM, output_may_differ=True)
+        comparison = settle(context, sampler, fewest=PAIRS_TO_REGRESS, output_may_differ=True)
         if comparison.verdict == "error":
             raise WorkloadError(comparison.reason)
     except WorkloadError as error:
@@ -107,11 +109,11 @@ def _no_slowdown(comparison: Comparison) -> str:
     )
 
 
-def _chosen(found: Sequence[Symptom], op: str | None) -> Symptom:
-    for symptom in found:
-        if op in (None, symptom.row.name):
-            return symptom
-    names = [symptom.row.name for symptom in found]
+def _chosen(found: Sequence[Slowdown], op: str | None) -> Slowdown:
+    for slowdown in found:
+        if op in (None, slowdown.row.name):
+            return slowdown
+    names = [slowdown.row.name for slowdown in found]
     raise RegressgateError(f"--op: '{op}' did not regress from good to bad. {suggest(op or '', names)}")
 
 
@@ -128,18 +130,18 @@ def _shape_notes(culprit: Culprit, parents: Parents) -> Iterator[str]:
 
 
 def _unexplained(
-    symptom: Symptom, found: Sequence[Symptom], sides: tuple[Evidence, Evidence]
+    slowdown: Slowdown, found: Sequence[Slowdown], sides: tuple[Evidence, Evidence]
 ) -> Iterator[str]:
     """What surely has another cause too."""
     for each in found:
         estimate = each.between(*sides)
-        most = (estimate.center + estimate.margin(ORDINARY_TAIL)) / each.size if estimate else 1
-        if each is symptom and estimate and most < SHARE_OF_A_SPREAD:
+        most = (estimate.mean + estimate.margin(PASS_ALPHA)) / each.size if estimate else 1
+        if each is slowdown and estimate and most < SHARE_OF_A_SPREAD:
             yield (
-                f"That is about {units.percent(round(estimate.center / each.size, 1))} of the slowdown. "
+                f"That is about {units.percent(round(estimate.mean / each.size, 1))} of the slowdown. "
                 "For the rest, bisect the commits before it and those after it."
             )
-        elif each is not symptom and most < SHARE_OF_A_COMMIT:
+        elif each is not slowdown and most < SHARE_OF_A_COMMIT:
             yield f"{each.row.name} regressed too, but not here. Follow it with --op."
 
 

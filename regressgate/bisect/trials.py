@@ -10,7 +10,7 @@ from regressgate.compare.memory import PEAK
 from regressgate.compare.paired import FEWEST_PAIRS, PairedTest
 from regressgate.compare.patterns import matches
 from regressgate.compare.timing import Members, Timing, typical
-from regressgate.gate.context import Bench
+from regressgate.gate.context import RunContext
 from regressgate.git.commands import GitError
 from regressgate.measure.processes import Side
 from regressgate.measure.sampler import Sampler
@@ -19,10 +19,10 @@ from regressgate.model.errors import DeviceAbsentError, WorkloadError
 from regressgate.model.report import Comparison, Row
 from regressgate.model.sample import Evidence
 from regressgate.model.workload import Rules, Workload
-from regressgate.stats.estimates import ORDINARY_TAIL, Estimate
+from regressgate.stats.estimates import PASS_ALPHA, Estimate
 
 _PAIRS_TO_CONFIRM = 6
-_CONFIRMING_TAIL = 0.002  # at each look
+_CONFIRMING_ALPHA = 0.002  # at each look
 _DISTANCE, _CAREFUL_DISTANCE = 2.5, 3.5  # from the halfway mark, in standard errors
 
 _KEPT_CHECKOUTS = 5  # enough that the two bounds are seldom built again for the confirmation
@@ -30,7 +30,7 @@ _FEWEST_PAIRS, _MOST_PAIRS, _MOST_CAREFUL_PAIRS = 3, 12, 40
 
 
 @dataclass(frozen=True)
-class Symptom:
+class Slowdown:
     """A row that regressed from good to bad."""
 
     row: Row
@@ -49,7 +49,7 @@ class Symptom:
             old, new = (_figure(row, self.members, side) or 0 for side in (base, head))
             return replace(row, base=old, head=new, change=new / old - 1 if old else None)
         row = replace(row, base=typical(base.samples, self.members), head=typical(head.samples, self.members))
-        timing = Timing("regressed", 0, self.between(base, head), _CONFIRMING_TAIL)
+        timing = Timing("regressed", 0, self.between(base, head), _CONFIRMING_ALPHA)
         return replace(timing.fill(row), verdict=None, threshold=None)
 
     def is_placed(self, estimate: Estimate, pairs: int, *, careful: bool) -> bool:
@@ -57,26 +57,26 @@ class Symptom:
         error = max(estimate.error, self.noise / math.sqrt(pairs))
         if self.row.metric == "time" and careful and pairs < _PAIRS_TO_CONFIRM:
             return False
-        return abs(estimate.center - self.size / 2) >= error * (_CAREFUL_DISTANCE if careful else _DISTANCE)
+        return abs(estimate.mean - self.size / 2) >= error * (_CAREFUL_DISTANCE if careful else _DISTANCE)
 
     def is_shown(self, estimate: Estimate, pairs: int, share: float) -> bool | None:
         """Whether a change is surely above zero and has `share` of the size. None while in doubt."""
         if self.row.metric == "time" and pairs < _PAIRS_TO_CONFIRM:
             return None
         wanted = share * self.size
-        if estimate.center >= wanted and estimate.center > estimate.margin(_CONFIRMING_TAIL):
+        if estimate.mean >= wanted and estimate.mean > estimate.margin(_CONFIRMING_ALPHA):
             return True
-        return False if estimate.center + estimate.margin(ORDINARY_TAIL) < wanted else None
+        return False if estimate.mean + estimate.margin(PASS_ALPHA) < wanted else None
 
 
-def symptoms(comparison: Comparison, rules: Rules, base: Evidence, head: Evidence) -> list[Symptom]:
+def slowdowns(comparison: Comparison, rules: Rules, base: Evidence, head: Evidence) -> list[Slowdown]:
     """The clearest first. An op that was judged in a sum is followed by itself only if that is clearer."""
     found = []
     for row in comparison.rows:
         members = None if row is comparison.total else _members(row, comparison, rules)
         estimate = _estimate(row, members, base, head) if row.verdict == "regressed" else None
-        if estimate and estimate.center > 0:
-            found.append(Symptom(row, members, estimate.center, estimate.error * len(head.samples) ** 0.5))
+        if estimate and estimate.mean > 0:
+            found.append(Slowdown(row, members, estimate.mean, estimate.error * len(head.samples) ** 0.5))
     # Memory that only follows from an op's growth should not stand in for that op.
     return sorted(found, key=lambda each: (each.row.metric == "memory", each.noise / each.size))
 
@@ -123,19 +123,19 @@ def _figure(row: Row, members: Members, side: Evidence) -> float | None:
 class Checkouts(contextlib.ExitStack):
     """The few commits that were used last. Use it in a `with`."""
 
-    def __init__(self, bench: Bench, workload: Workload) -> None:
+    def __init__(self, context: RunContext, workload: Workload) -> None:
         super().__init__()
-        self._bench, self._workload = bench, workload
+        self._context, self._workload = context, workload
         self._live: dict[str, tuple[Side, contextlib.ExitStack]] = {}
 
     def sampler(self, before: str, after: str) -> Sampler:
-        return Sampler(self._bench.workers, [self._side(before), self._side(after)])
+        return Sampler(self._context.workers, [self._side(before), self._side(after)])
 
     def _side(self, commit: str) -> Side:
         if commit not in self._live:
             stack = self.enter_context(contextlib.ExitStack())
             try:
-                side = stack.enter_context(self._bench.sides.passing(self._workload, commit))
+                side = stack.enter_context(self._context.sides.passing(self._workload, commit))
             except GitError as error:  # such as a submodule's commit that was never fetched
                 raise WorkloadError(str(error)).on(commit[:10]) from None
             self._live[commit] = side, stack
@@ -146,10 +146,10 @@ class Checkouts(contextlib.ExitStack):
 
 
 class PairedTrials:
-    """The `Trials` of `compare.bisection`. Every worker forks from the one parent that `bench` keeps."""
+    """The `Trials` of `compare.bisection`. Every worker forks from the one parent that `context` keeps."""
 
-    def __init__(self, bench: Bench, checkouts: Checkouts, symptom: Symptom, commits: int) -> None:
-        self._bench, self._checkouts, self._symptom = bench, checkouts, symptom
+    def __init__(self, context: RunContext, checkouts: Checkouts, slowdown: Slowdown, commits: int) -> None:
+        self._context, self._checkouts, self._slowdown = context, checkouts, slowdown
         self._expected = math.log2(commits) + 2
         self._asked = 1
         self.skipped: dict[str, str] = {}
@@ -161,9 +161,9 @@ class PairedTrials:
             sampler = self._checkouts.sampler(start, commit)
             most = _MOST_CAREFUL_PAIRS if careful else _MOST_PAIRS
             for estimate in self._estimates(sampler, most, f"trying {commit[:10]}"):
-                if self._symptom.is_placed(estimate, sampler.count, careful=careful):
+                if self._slowdown.is_placed(estimate, sampler.count, careful=careful):
                     break
-            return estimate.center > self._symptom.size / 2
+            return estimate.mean > self._slowdown.size / 2
         return None
 
     def confirms(self, before: str, after: str, share: float) -> bool | None:
@@ -171,7 +171,7 @@ class PairedTrials:
             sampler = self._checkouts.sampler(before, after)
             doing = f"confirming {after[:10]} against {before[:10]}"
             for estimate in self._estimates(sampler, _MOST_CAREFUL_PAIRS, doing):
-                shown = self._symptom.is_shown(estimate, sampler.count, share)
+                shown = self._slowdown.is_shown(estimate, sampler.count, share)
                 if shown:
                     self.confirmed[before, after] = evidence_of(sampler)
                 if shown is not None:
@@ -185,12 +185,12 @@ class PairedTrials:
         while sampler.count < 2 * _FEWEST_PAIRS or (
             sampler.count < most and sampler.seconds < workload.budget
         ):
-            self._bench.progress(f"{workload.id}: {doing}, pair {sampler.count + 1}", done)
+            self._context.progress(f"{workload.id}: {doing}, pair {sampler.count + 1}", done)
             sampler.sample()
-            if estimate := self._symptom.between(*evidence_of(sampler)):
+            if estimate := self._slowdown.between(*evidence_of(sampler)):
                 yield estimate
             elif sampler.count >= _FEWEST_PAIRS:
-                raise WorkloadError(f"It gives no steady figure for {self._symptom.row.name}.")
+                raise WorkloadError(f"It gives no steady figure for {self._slowdown.row.name}.")
 
     @contextlib.contextmanager
     def _skipping(self, before: str, after: str) -> Iterator[None]:

@@ -20,14 +20,16 @@ _SHORT_ITERATION_NS, _FEWEST_SHORT_CAPTURES = 1e7, 3  # even when an interruptio
 
 
 @dataclass(frozen=True)
-class Closeup:
+class DetailedCapture:
     captures: tuple[Located, ...]  # of successive iterations; none where the profiler cannot tell
     sources: Mapping[str, str]  # the text of the user's Python files that it loaded
     work: Work | None
     trace: Path | None  # in Chrome's format
 
 
-def take_closeup(workers: Workers, side: Side, folder: Path, *, with_work: bool = False) -> Closeup:
+def capture_in_detail(
+    workers: Workers, side: Side, folder: Path, *, with_work: bool = False
+) -> DetailedCapture:
     """The trace is left in `folder`. A profiler that wraps the worker, as nsys does, leaves none."""
     workload = side.workload
     wraps = bool(PROFILERS.load(workload.profiler).wrap(Site(workload, side.project.root, folder)))
@@ -46,7 +48,7 @@ def take_closeup(workers: Workers, side: Side, folder: Path, *, with_work: bool 
             session.inspect(Detail(folder, shapes=True))
     traces = sorted(path for path in folder.glob("*") if path.name.endswith((".json", ".json.gz")))
     sources = {name: _read(path) for path, name in names.items()}
-    return Closeup(captures, sources, session.work, traces[0] if traces else None)
+    return DetailedCapture(captures, sources, session.work, traces[0] if traces else None)
 
 
 def _captures(session: Session, names: Mapping[str, str]) -> Iterator[Located]:

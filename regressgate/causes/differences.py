@@ -10,16 +10,23 @@ from typing import Literal, NamedTuple
 from regressgate.causes.edits import Change, Line
 from regressgate.causes.match import Match, line_of
 from regressgate.compare.work import Step, by_id, exact_step
-from regressgate.model.located import NOWHERE, Between, Calls, Frame, Place
+from regressgate.model.located import NOWHERE, Calls, Frame, Place, PythonGap
 from regressgate.model.report import Comparison, Row
 from regressgate.model.work import Work
 
-Kind = Literal["calls", "size", "dtype", "layout", "kernel", "allocation", "slower", "python", "grad", "all"]
+DifferenceKind = Literal[
+    "calls", "size", "dtype", "layout", "kernel", "allocation", "slower", "python", "grad", "all"
+]
 
 _MOST_STAND_INS = 8  # for one call; with more it became a loop, and the calls are the news
 _REPLACED_SHARE = 0.02  # less than this of the new calls' time, and what went away was only bookkeeping
 
-_KINDS: dict[str, Kind] = {"calls": "calls", "elements": "size", "flops": "size", "memory": "allocation"}
+_KINDS: dict[str, DifferenceKind] = {
+    "calls": "calls",
+    "elements": "size",
+    "flops": "size",
+    "memory": "allocation",
+}
 _PART = 0.1  # of a sum's growth; an op that adds less does not explain it
 _EXPLAINED = 0.3  # of an op's growth; when changed work adds this much, the rest is put down to it too
 
@@ -29,8 +36,8 @@ _TOUCHED_START = 4  # a touched line wins with a quarter of another's growth
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
-    kind: Kind
+class Difference:
+    kind: DifferenceKind
     op: str | None = None
     place: Place = NOWHERE  # of the costliest of `head`
     ns: float = 0.0  # that it adds to an iteration
@@ -43,9 +50,9 @@ class Finding:
     by_sums: bool = False  # then `place` is only where the op's time goes
 
 
-def called(finding: Finding) -> str | None:
-    """The op that the user's code calls, which may hold the finding's own."""
-    return (costliest(finding.head).via if finding.head else None) or finding.op
+def called(difference: Difference) -> str | None:
+    """The op that the user's code calls, which may hold the difference's own."""
+    return (costliest(difference.head).via if difference.head else None) or difference.op
 
 
 def count(calls: Iterable[Calls]) -> float:
@@ -82,7 +89,7 @@ class _Key(NamedTuple):
     called: str  # the op that the line calls, which may be `op` itself
 
 
-def work_findings(match: Match, change: Change) -> list[Finding]:
+def work_differences(match: Match, change: Change) -> list[Difference]:
     """One for each op and line, in the order of their first call."""
     gained, lost = _grouped(match.gained), _grouped(match.lost)
     before = {key: lost.pop(key, []) for key in gained}
@@ -97,27 +104,27 @@ def work_findings(match: Match, change: Change) -> list[Finding]:
     gone: defaultdict[Hashable, dict[_Key, list[Calls]]] = defaultdict(dict)
     for key, calls in lost.items():
         gone[site(key)][key] = calls
-    findings = {}
+    differences = {}
     added_ns: defaultdict[Hashable, float] = defaultdict(float)
     for key, calls in gained.items():
         near = gone[site(key)]  # its line may have been split
         old = before[key] or [each for was in list(near) if was.op == key.op for each in near.pop(was)]
-        findings[key] = _finding(old, calls)
-        added_ns[site(key)] += max(findings[key].ns, 0)
+        differences[key] = _difference(old, calls)
+        added_ns[site(key)] += max(differences[key].ns, 0)
     return [
-        _in_place_of(finding, list(chain(*gone[site(key)].values())), added_ns[site(key)])
-        for key, finding in findings.items()
+        _in_place_of(difference, list(chain(*gone[site(key)].values())), added_ns[site(key)])
+        for key, difference in differences.items()
     ]
 
 
-def allocation_findings(match: Match) -> Iterator[Finding]:
+def allocation_differences(match: Match) -> Iterator[Difference]:
     more = [
         replace(new, allocated_bytes=new.allocated_bytes - old.allocated_bytes) for old, new in match.same
     ]
     for (op, _, _), calls in _grouped(more).items():
         if (size_bytes := allocated_bytes(calls)) > 0:
             place = max(calls, key=lambda each: each.allocated_bytes).place
-            yield Finding(kind="allocation", op=op, place=place, size_bytes=size_bytes, head=tuple(calls))
+            yield Difference(kind="allocation", op=op, place=place, size_bytes=size_bytes, head=tuple(calls))
 
 
 def _grouped(calls: Iterable[Calls]) -> dict[_Key, list[Calls]]:
@@ -133,13 +140,13 @@ def _hunk(line: Line | None, change: Change) -> Hashable:
     return edit.hunk if edit else line
 
 
-def _finding(base: Sequence[Calls], head: Sequence[Calls]) -> Finding:
+def _difference(base: Sequence[Calls], head: Sequence[Calls]) -> Difference:
     kind = _kind(base, head)
     ns = time_ns(head) - time_ns(base)
     amount = {"calls": count, "size": elements}.get(kind)
     if amount and amount(head):  # one capture's times are noisy, and its work is not
         ns = max(ns, time_ns(head) * (1 - amount(base) / amount(head)))
-    return Finding(
+    return Difference(
         kind=kind,
         op=head[0].op,
         place=costliest(head).place,
@@ -150,7 +157,7 @@ def _finding(base: Sequence[Calls], head: Sequence[Calls]) -> Finding:
     )
 
 
-def _kind(base: Sequence[Calls], head: Sequence[Calls]) -> Kind:
+def _kind(base: Sequence[Calls], head: Sequence[Calls]) -> DifferenceKind:
     if base and dtypes(head) - dtypes(base):
         return "dtype"
     if "sparse" in layouts(base) ^ layouts(head) and base:
@@ -160,15 +167,15 @@ def _kind(base: Sequence[Calls], head: Sequence[Calls]) -> Kind:
     return "layout" if layouts(base) != layouts(head) and elements(head) <= elements(base) else "size"
 
 
-def _in_place_of(finding: Finding, gone: Sequence[Calls], added_ns: float) -> Finding:
-    """The finding, told of the ops that its line no longer calls."""
+def _in_place_of(difference: Difference, gone: Sequence[Calls], added_ns: float) -> Difference:
+    """The difference, told of the ops that its line no longer calls."""
     if not gone or not added_ns or time_ns(gone) < _REPLACED_SHARE * added_ns:
-        return finding
-    finding = replace(finding, saved_ns=time_ns(gone) * max(finding.ns, 0) / added_ns)
-    replaced = tuple(calls for calls in gone if calls.op != finding.op)
-    if finding.base or count(finding.head) > _MOST_STAND_INS * count(replaced):
-        return finding
-    return replace(finding, kind="kernel", replaced=replaced)
+        return difference
+    difference = replace(difference, saved_ns=time_ns(gone) * max(difference.ns, 0) / added_ns)
+    replaced = tuple(calls for calls in gone if calls.op != difference.op)
+    if difference.base or count(difference.head) > _MOST_STAND_INS * count(replaced):
+        return difference
+    return replace(difference, kind="kernel", replaced=replaced)
 
 
 def growth_ns(row: Row | None) -> float:
@@ -180,19 +187,19 @@ def total_grew(comparison: Comparison) -> bool:
     return total is not None and (total.change or 0) > (total.threshold or 0)
 
 
-def sum_findings(
+def sum_differences(
     comparison: Comparison,
-    found: Sequence[Finding],
+    found: Sequence[Difference],
     works: tuple[Work, Work] | None,
     costs: Sequence[Calls],
     is_touched: Callable[[Place], bool],
-) -> Iterator[Finding]:
+) -> Iterator[Difference]:
     """For the ops to blame that `found` leaves unexplained. `costs` are head's calls, with what each adds."""
     rows = _suspects(comparison)
     if not found and _is_uniform(comparison):
-        yield Finding(kind="all", ns=growth_ns(comparison.total), by_sums=True)
+        yield Difference(kind="all", ns=growth_ns(comparison.total), by_sums=True)
     for row in rows:
-        known = [finding.ns for finding in found if finding.op == row.name]
+        known = [difference.ns for difference in found if difference.op == row.name]
         if known and (row.metric != "time" or sum(known) >= _EXPLAINED * growth_ns(row)):
             continue
         step = _step(row, works)
@@ -200,7 +207,7 @@ def sum_findings(
             continue
         calls = _at_one_line([each for each in costs if each.op == row.name], is_touched)
         share = 1 - step.base / step.head if step else 0
-        yield Finding(
+        yield Difference(
             kind=_KINDS[step.metric] if step else "slower",
             op=row.name,
             place=costliest(calls).place if calls else Place(),
@@ -270,7 +277,7 @@ def _at_one_line(calls: Sequence[Calls], is_touched: Callable[[Place], bool]) ->
 class PythonTime:
     """`base` has head's line numbers. It is empty when base could not be captured."""
 
-    def __init__(self, base: Sequence[Between], head: Sequence[Between], change: Change) -> None:
+    def __init__(self, base: Sequence[PythonGap], head: Sequence[PythonGap], change: Change) -> None:
         self._base, self._head, self._change = base, head, change
         self._own: Counter[Line] = Counter()  # growth at each line
         self._within: Counter[Line] = Counter()  # and with the functions that it calls
@@ -280,10 +287,10 @@ class PythonTime:
                 for line in {frame[:2] for frame in gap.place.stack if frame.exact}:
                     self._within[line] += round(sign * gap.ns)
 
-    def findings(self, total_growth_ns: float) -> Iterator[Finding]:
+    def differences(self, total_growth_ns: float) -> Iterator[Difference]:
         """Tracing slows Python, so the functions are held to what the total was measured to gain."""
         before: defaultdict[Line, float] = defaultdict(float)
-        after: defaultdict[Line, list[Between]] = defaultdict(list)
+        after: defaultdict[Line, list[PythonGap]] = defaultdict(list)
         for gap in (gap for gap in self._base if gap.place.stack):
             before[self._function(gap.place.stack[0])] += gap.ns
         for gap in (gap for gap in self._head if gap.place.stack):
@@ -298,7 +305,7 @@ class PythonTime:
                 gap = max(
                     after[function], key=lambda gap: (self._score(gap.place.stack[0][:2], self._own), gap.ns)
                 )
-                yield Finding(kind="python", place=gap.place, ns=ns * scale, by_sums=not self._base)
+                yield Difference(kind="python", place=gap.place, ns=ns * scale, by_sums=not self._base)
 
     def to_the_line(self, place: Place) -> Place:
         """Where only a function is known, its line that grew most."""

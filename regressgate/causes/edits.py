@@ -31,7 +31,7 @@ class Statement:
     function: str | None = None  # its dotted name, if it defines one
 
 
-class Source:
+class Outline:
     """A file that does not parse has lines and no outline."""
 
     def __init__(self, file: str, text: str) -> None:
@@ -152,8 +152,8 @@ class Change:
     """The difference between the files that the two sides loaded. Without base's, nothing is touched."""
 
     def __init__(self, base: Mapping[str, str] | None, head: Mapping[str, str]) -> None:
-        self.sources = {file: Source(file, text) for file, text in head.items()}
-        self._old = {file: Source(file, text) for file, text in (base or {}).items()}
+        self.sources = {file: Outline(file, text) for file, text in head.items()}
+        self._old = {file: Outline(file, text) for file, text in (base or {}).items()}
         self._now: dict[Line, Line] = {}
         files = sorted({*base, *head}) if base is not None else []
         hunks = [
@@ -170,8 +170,8 @@ class Change:
     def touched(self, line: Line) -> Edit | None:
         return self._touched.get(line)
 
-    def source(self, file: str) -> Source:
-        return self.sources.get(file) or Source(file, "")
+    def source(self, file: str) -> Outline:
+        return self.sources.get(file) or Outline(file, "")
 
     def _diff(self, file: str) -> Iterator[_Hunk]:
         old, new = self._old[file].code if file in self._old else {}, self.source(file).code
@@ -228,6 +228,6 @@ class Change:
             yield Edit(file, line, base.code[first], before, number, _writes(base, first), removal=True)
 
 
-def _writes(source: Source, line: int) -> frozenset[str]:
+def _writes(source: Outline, line: int) -> frozenset[str]:
     statement = source.statement_at(line)
     return statement.writes if statement else frozenset()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
 from regressgate.causes.edits import Change, Line
-from regressgate.model.located import Between, Calls, Frame, Located, Place
+from regressgate.model.located import Calls, Frame, Located, Place, PythonGap
 
 _MOST_ALIGNED_NODES = 3000
 
@@ -36,7 +36,7 @@ def steadiest(captures: Sequence[Located]) -> Located:
     return replace(
         first,
         calls=tuple(replace(each, self_ns=calls[replace(each, self_ns=0)]) for each in first.calls),
-        between=tuple(Between(gap.place, between[gap.place]) for gap in first.between),
+        between=tuple(PythonGap(gap.place, between[gap.place]) for gap in first.between),
     )
 
 

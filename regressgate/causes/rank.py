@@ -1,4 +1,4 @@
-"""Gathers the findings that go back to one line into one explanation, and puts the likeliest first."""
+"""Gathers the differences that go back to one line into one explanation, and puts the likeliest first."""
 
 import re
 from collections import defaultdict
@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 
 from regressgate.causes.blame import BESIDE, FEEDS, ISSUES, Blame, Blamer
 from regressgate.causes.differences import (
-    Finding,
+    Difference,
     PythonTime,
     allocated_bytes,
-    allocation_findings,
+    allocation_differences,
     called,
     costliest,
     count,
     growth_ns,
-    sum_findings,
+    sum_differences,
     time_ns,
     total_grew,
-    work_findings,
+    work_differences,
 )
 from regressgate.causes.edits import Change
 from regressgate.causes.match import Match, in_heads_terms, line_of, match_calls, steadiest
@@ -28,7 +28,7 @@ from regressgate.model.report import Comparison
 from regressgate.model.work import Work
 
 _MOST_EXPLANATIONS = 3
-_MOST_FINDINGS = 300
+_MOST_DIFFERENCES = 300
 _MINOR = 0.15  # of the first explanation's weight
 _GRADIENTS = re.compile(
     r"no_grad|inference_mode|grad_enabled|enable_grad|requires_grad|detach|\.(eval|train)\("
@@ -49,8 +49,8 @@ class Seen:
 
 @dataclass(frozen=True)
 class Explanation:
-    lead: Finding
-    rest: tuple[Finding, ...]  # the costliest first
+    lead: Difference
+    rest: tuple[Difference, ...]  # the costliest first
     net_ns: float  # of them all
     counts: tuple[float, float] | None  # of the lead's op in the whole iteration
     blame: Blame | None
@@ -67,22 +67,24 @@ def explain(comparison: Comparison, base: Seen, head: Seen) -> list[Explanation]
     works = (base.work, head.work) if base.work and head.work else None
     weight = _scales(comparison, new)
 
-    findings = [
-        replace(finding, place=python.to_the_line(_issuer(finding)))
-        for finding in _findings(comparison, old, new, works, change, python)
+    differences = [
+        replace(difference, place=python.to_the_line(_issuer(difference)))
+        for difference in _differences(comparison, old, new, works, change, python)
     ]
-    least = min(sorted(map(weight, findings), reverse=True)[:_MOST_FINDINGS], default=0)
-    groups: defaultdict[Hashable, list[tuple[Finding, Blame | None]]] = defaultdict(list)
-    for finding, blame in _blamed([f for f in findings if weight(f) >= least], blamer, change):
+    least = min(sorted(map(weight, differences), reverse=True)[:_MOST_DIFFERENCES], default=0)
+    groups: defaultdict[Hashable, list[tuple[Difference, Blame | None]]] = defaultdict(list)
+    for difference, blame in _blamed([f for f in differences if weight(f) >= least], blamer, change):
         if blame and blame.distance >= BESIDE and comparison.libraries:  # the upgrade is as likely
             blame = None
-        key = blame.edit.hunk if blame else line_of(finding.place) or (finding.by_sums and finding.op)
-        groups[key].append((finding, blame))
+        key = (
+            blame.edit.hunk if blame else line_of(difference.place) or (difference.by_sums and difference.op)
+        )
+        groups[key].append((difference, blame))
 
-    def rank(group: list[tuple[Finding, Blame | None]]) -> float:
+    def rank(group: list[tuple[Difference, Blame | None]]) -> float:
         distance = min((blame.distance for _, blame in group if blame), default=None)
         start = 1 if distance is None else 4 if distance < FEEDS else 2
-        return start * sum(weight(finding) for finding, _ in group)
+        return start * sum(weight(difference) for difference, _ in group)
 
     ranked = sorted(groups.values(), key=rank, reverse=True)[:_MOST_EXPLANATIONS]
     return [
@@ -92,87 +94,91 @@ def explain(comparison: Comparison, base: Seen, head: Seen) -> list[Explanation]
     ]
 
 
-def _findings(
+def _differences(
     comparison: Comparison,
     old: Located | None,
     new: Located,
     works: tuple[Work, Work] | None,
     change: Change,
     python: PythonTime,
-) -> list[Finding]:
+) -> list[Difference]:
     match = match_calls(old.calls, new.calls) if old else Match([], [], [])
     ignored = {row.name for row in comparison.ops if row.verdict == "ignored"}
-    found = [f for f in (*work_findings(match, change), *allocation_findings(match)) if f.op not in ignored]
+    found = [
+        f for f in (*work_differences(match, change), *allocation_differences(match)) if f.op not in ignored
+    ]
     costs = [replace(b, self_ns=b.self_ns - a.self_ns) for a, b in match.same] if old else new.calls
 
     def is_touched(place: Place) -> bool:
         return any(change.touched((frame.file, frame.line)) for frame in place.stack)
 
-    found += list(sum_findings(comparison, found, works, costs, is_touched))
-    unexplained_ns = growth_ns(comparison.total) - (0 if old else sum(finding.ns for finding in found))
+    found += list(sum_differences(comparison, found, works, costs, is_touched))
+    unexplained_ns = growth_ns(comparison.total) - (0 if old else sum(difference.ns for difference in found))
     has_functions = new.ops_are_functions and found
     if total_grew(comparison) and unexplained_ns > growth_ns(comparison.total) / 2 and not has_functions:
-        found += python.findings(unexplained_ns)
+        found += python.differences(unexplained_ns)
     grown = new.recorded - old.recorded if old else 0
     if old and new.calls and grown > (count(c for c in match.gained if not c.via) if old.recorded else 0):
         step = Step("calls", old.recorded, new.recorded)
-        found.insert(0, Finding(kind="grad", place=costliest(new.calls).place, step=step))
+        found.insert(0, Difference(kind="grad", place=costliest(new.calls).place, step=step))
     return found
 
 
-def _issuer(finding: Finding) -> Place:
+def _issuer(difference: Difference) -> Place:
     """When the op is one of the user's own functions, its new calls come from its caller."""
-    stack = finding.place.stack
-    if finding.base and len(stack) > 1 and costliest(finding.head).is_own:
-        return finding.place._replace(stack=stack[1:])
-    return finding.place
+    stack = difference.place.stack
+    if difference.base and len(stack) > 1 and costliest(difference.head).is_own:
+        return difference.place._replace(stack=stack[1:])
+    return difference.place
 
 
-def _scales(comparison: Comparison, head: Located) -> Callable[[Finding], float]:
-    """A finding's weight: its share of the time, and of the bytes if it is memory that regressed."""
+def _scales(comparison: Comparison, head: Located) -> Callable[[Difference], float]:
+    """A difference's weight: its share of the time, and of the bytes if it is memory that regressed."""
     total = comparison.total
     all_ns = (total.head if total else 0) or time_ns(head.calls) or 1
     of_memory = any(row.metric == "memory" and row.verdict == "regressed" for row in comparison.rows)
     all_bytes = allocated_bytes(head.calls)
 
-    def weight(finding: Finding) -> float:
-        if finding.kind in ("grad", "all"):
+    def weight(difference: Difference) -> float:
+        if difference.kind in ("grad", "all"):
             return 1.0
-        memory = finding.size_bytes / max(all_bytes, finding.size_bytes, 1) / 4 if of_memory else 0
-        grown = 1e-6 * min(finding.step.change, 100) if finding.step else 0  # where no time is known
-        return max(finding.ns - finding.saved_ns, finding.ns / 20, 0) / all_ns + max(memory, 0) + grown
+        memory = difference.size_bytes / max(all_bytes, difference.size_bytes, 1) / 4 if of_memory else 0
+        grown = 1e-6 * min(difference.step.change, 100) if difference.step else 0  # where no time is known
+        return (
+            max(difference.ns - difference.saved_ns, difference.ns / 20, 0) / all_ns + max(memory, 0) + grown
+        )
 
     return weight
 
 
 def _blamed(
-    findings: Sequence[Finding], blamer: Blamer, change: Change
-) -> Iterator[tuple[Finding, Blame | None]]:
-    """`findings` are in the order of their first call, so the line that changed a tensor comes first."""
+    differences: Sequence[Difference], blamer: Blamer, change: Change
+) -> Iterator[tuple[Difference, Blame | None]]:
+    """`differences` are in the order of their first call, so the line that changed a tensor comes first."""
     origin: Blame | None = None
-    for finding in findings:
-        blame = blamer.blame(finding.place.stack)
-        if finding.kind == "grad":
+    for difference in differences:
+        blame = blamer.blame(difference.place.stack)
+        if difference.kind == "grad":
             edits = (edit for edit in change.edits if _GRADIENTS.search(f"{edit.code}\n{edit.before}"))
             blame = next((Blame(edit, FEEDS) for edit in edits), blame)
-        elif finding.kind in _PASSED_ON and origin and (not blame or blame.distance >= BESIDE):
+        elif difference.kind in _PASSED_ON and origin and (not blame or blame.distance >= BESIDE):
             blame = Blame(origin.edit, max(origin.distance, FEEDS))
-        if blame and blame.distance < BESIDE and not finding.by_sums and finding.kind != "python":
+        if blame and blame.distance < BESIDE and not difference.by_sums and difference.kind != "python":
             origin = blame if origin is None or blame.distance == ISSUES else origin
-        yield finding, blame
+        yield difference, blame
 
 
 def _explanation(
-    group: Sequence[tuple[Finding, Blame | None]],
+    group: Sequence[tuple[Difference, Blame | None]],
     comparison: Comparison,
     old: Located | None,
     new: Located,
     change: Change,
-    weight: Callable[[Finding], float],
+    weight: Callable[[Difference], float],
 ) -> Explanation:
     lead, blame = _lead(group, weight)
-    rest = sorted((finding for finding, _ in group if finding is not lead), key=weight, reverse=True)
-    net_ns = sum(finding.ns - finding.saved_ns for finding, _ in group)
+    rest = sorted((difference for difference, _ in group if difference is not lead), key=weight, reverse=True)
+    net_ns = sum(difference.ns - difference.saved_ns for difference, _ in group)
     # A detailed capture slows the ops, and the samples know better.
     row = next((row for row in comparison.ops if row.name == lead.op), None)
     most_ns = growth_ns(comparison.total) + lead.saved_ns if total_grew(comparison) else lead.ns
@@ -203,14 +209,14 @@ def _explanation(
 
 
 def _lead(
-    group: Sequence[tuple[Finding, Blame | None]], weight: Callable[[Finding], float]
-) -> tuple[Finding, Blame | None]:
-    """The costliest finding of the costliest kind."""
+    group: Sequence[tuple[Difference, Blame | None]], weight: Callable[[Difference], float]
+) -> tuple[Difference, Blame | None]:
+    """The costliest difference of the costliest kind."""
 
-    def cost(finding: Finding) -> tuple[float, float]:
-        return max(finding.ns - finding.saved_ns, finding.ns / 20, 0), weight(finding)
+    def cost(difference: Difference) -> tuple[float, float]:
+        return max(difference.ns - difference.saved_ns, difference.ns / 20, 0), weight(difference)
 
     kinds: defaultdict[str, float] = defaultdict(float)
-    for finding, _ in group:
-        kinds[finding.kind] += cost(finding)[0] * _TELLING.get(finding.kind, 1)
+    for difference, _ in group:
+        kinds[difference.kind] += cost(difference)[0] * _TELLING.get(difference.kind, 1)
     return max(group, key=lambda pair: (pair[0].kind == "grad", kinds[pair[0].kind], cost(pair[0])))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from regressgate.causes.blame import ISSUES, ONLY
-from regressgate.causes.differences import Finding, called, costliest, count, dtypes, elements, layouts
+from regressgate.causes.differences import Difference, called, costliest, count, dtypes, elements, layouts
 from regressgate.causes.rank import Explanation
 from regressgate.model.located import Calls
 from regressgate.model.report import Cause
@@ -75,7 +75,7 @@ def _change(explanation: Explanation) -> str:
     return "the same calls allocate more"
 
 
-def _by_sums(lead: Finding) -> str:
+def _by_sums(lead: Difference) -> str:
     step = lead.step
     if step is None:
         return "the same work done more slowly"

@@ -10,7 +10,7 @@ from regressgate.cli.arguments import print_json
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
 from regressgate.config.quantities import parse_percent
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.model.errors import RegressgateError
 from regressgate.model.workload import Workload
 from regressgate.plugin.progress import show_progress
@@ -35,8 +35,8 @@ def run(args: argparse.Namespace) -> int:
     catalog = load_workloads(project)
     require_workloads(project, catalog)
     workload = _with_threshold(catalog.one(args.id), args.threshold)
-    with show_progress() as progress, open_bench(project, progress) as bench:
-        result = bisect(bench, workload, args.good, args.bad, args.op)
+    with show_progress() as progress, open_context(project, progress) as context:
+        result = bisect(context, workload, args.good, args.bad, args.op)
     if args.format == "json":
         print_json(result)
     else:

@@ -7,7 +7,7 @@ from regressgate.cli.arguments import add_format, formatted
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
 from regressgate.gate.compare import compare_workloads
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.plugin.progress import show_progress
 
 
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     catalog = load_workloads(project)
     require_workloads(project, catalog)
     first, second = catalog.one(args.first), catalog.one(args.second)
-    with show_progress() as progress, open_bench(project, progress) as bench:
-        report = compare_workloads(bench, first, second)
+    with show_progress() as progress, open_context(project, progress) as context:
+        report = compare_workloads(context, first, second)
     print(formatted(report, args.format))
     return PASSED if report.passed else FAILED

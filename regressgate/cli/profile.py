@@ -8,7 +8,7 @@ from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import positive
 from regressgate.config.load import load_workloads, require_workloads, with_values
 from regressgate.config.project import find_project
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.gate.profile import Inspection, inspect_workload
 from regressgate.gate.publish import DEFAULT_FOLDER, make_folder
 from regressgate.model.errors import WorkloadError
@@ -44,8 +44,8 @@ def run(args: argparse.Namespace) -> int:
     folder = (args.output or project.root / DEFAULT_FOLDER / "profiles" / file_stem(workload.id)).resolve()
     detail = Detail(folder, args.memory, args.shapes, args.stack, args.raw)
     try:
-        with show_progress() as progress, open_bench(project, progress) as bench:
-            found = inspect_workload(bench, workload, detail)
+        with show_progress() as progress, open_context(project, progress) as context:
+            found = inspect_workload(context, workload, detail)
     except WorkloadError as error:
         print(escape.lines(f"regressgate: {workload.id}: {error}"), file=sys.stderr)
         return FAILED

@@ -5,7 +5,7 @@ import argparse
 from regressgate.cli import FAILED, PASSED
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.gate.selfcheck import Selfcheck, selfcheck
 from regressgate.model.report import FAILURES
 from regressgate.plugin.progress import show_progress
@@ -22,8 +22,11 @@ def run(args: argparse.Namespace) -> int:
     catalog = load_workloads(project)
     require_workloads(project, catalog)
     selected = catalog.select(args.ids)
-    with show_progress() as progress, open_bench(project, progress, declared=len(catalog.enabled)) as bench:
-        checks = list(selfcheck(bench, selected))
+    with (
+        show_progress() as progress,
+        open_context(project, progress, declared=len(catalog.enabled)) as context,
+    ):
+        checks = list(selfcheck(context, selected))
     print("\n\n".join(map(_describe, checks)))
     return FAILED if any(check.comparison.verdict in FAILURES for check in checks) else PASSED
 

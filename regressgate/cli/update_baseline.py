@@ -9,7 +9,7 @@ from regressgate.cli import FAILED, PASSED
 from regressgate.compare.timing import typical
 from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import Project, find_project
-from regressgate.gate.context import open_bench
+from regressgate.gate.context import open_context
 from regressgate.gate.update import Update, orphaned_baselines, prune, update_baselines
 from regressgate.plugin.progress import show_progress
 from regressgate.report import escape, units, wording
@@ -33,8 +33,8 @@ def run(args: argparse.Namespace) -> int:
     selected = catalog.select(args.ids)
     for note in catalog.notes:
         print(f"regressgate: {escape.line(note)}", file=sys.stderr)
-    with show_progress() as progress, open_bench(project, progress) as bench:
-        updates = list(update_baselines(bench, selected))
+    with show_progress() as progress, open_context(project, progress) as context:
+        updates = list(update_baselines(context, selected))
     print("\n\n".join(_describe(update, project) for update in updates) or "No workload is enabled.")
     for path in prune(project, catalog) if args.prune else ():
         print(f"Removed {project.shown(path)}.")

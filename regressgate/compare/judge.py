@@ -15,7 +15,7 @@ from regressgate.compare.timing import BLIND_ABOVE, TimeTest
 from regressgate.model.report import Comparison, Row, Verdict
 from regressgate.model.sample import Evidence
 from regressgate.model.workload import Rules
-from regressgate.stats.estimates import BUILD_FALSE_ALARMS
+from regressgate.stats.estimates import BUILD_ALPHA
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def judge(
 ) -> Judgement:
     """`test` is None when base was measured on other hardware. The build has `declared` workloads."""
     diff = Diff(base, head, rules, same_hardware=test is not None)
-    timed = time_rows(diff, test, BUILD_FALSE_ALARMS / declared)
+    timed = time_rows(diff, test, BUILD_ALPHA / declared)
     has_grown = any(change.grew for change in diff.changes.values())
     paid = has_grown and test is not None and test.surely_faster(None)
     timed = _excuse_growth(diff, timed) if paid else _charge_growth(diff, timed)

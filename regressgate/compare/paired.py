@@ -11,7 +11,7 @@ from regressgate.stats.estimates import Estimate, share_of_look, trimmed_mean
 FEWEST_PAIRS = 3  # for any verdict
 # Memory layout puts a process into one of a few speeds, so a few pairs can agree closely by luck.
 PAIRS_TO_PASS = 4
-PAIRS_TO_ALARM = 8
+PAIRS_TO_REGRESS = 8
 
 
 class PairedTest(TimeTest):
@@ -24,20 +24,20 @@ class PairedTest(TimeTest):
         self,
         members: Members,
         threshold: float,
-        tail: float,
+        alpha: float,
         peers: Sequence[Members] = (),
         slack: float = SLACK,
     ) -> Timing:
         pairs = len(self.head)
         if pairs < (FEWEST_PAIRS if self.last_look else PAIRS_TO_PASS):
             return Timing("inconclusive", threshold)
-        may_alarm = self.last_look or pairs >= PAIRS_TO_ALARM
+        may_alarm = self.last_look or pairs >= PAIRS_TO_REGRESS
         return decide(
-            self.estimate(members), threshold, tail_at(pairs, tail), may_alarm=may_alarm, slack=slack
+            self.estimate(members), threshold, alpha_at(pairs, alpha), may_alarm=may_alarm, slack=slack
         )
 
     def surely_faster(self, members: Members) -> bool:
-        enough = len(self.head) >= (FEWEST_PAIRS if self.last_look else PAIRS_TO_ALARM)
+        enough = len(self.head) >= (FEWEST_PAIRS if self.last_look else PAIRS_TO_REGRESS)
         return enough and self.estimate(members).interval(0.005)[1] < 0
 
     def estimate(self, members: Members) -> Estimate:
@@ -48,9 +48,9 @@ class PairedTest(TimeTest):
         return [_log_ratio(rounds(base, members), rounds(head, members)) for base, head in pairs]
 
 
-def tail_at(pairs: int, tail: float) -> float:
-    """Each look that may raise an alarm spends a part of the tail. A run cut short has a single look."""
-    return tail * (0.8 * share_of_look(pairs, PAIRS_TO_ALARM) if pairs >= PAIRS_TO_ALARM else 0.2)
+def alpha_at(pairs: int, alpha: float) -> float:
+    """Each look that may raise an alarm spends a part of the alpha. A run cut short has a single look."""
+    return alpha * (0.8 * share_of_look(pairs, PAIRS_TO_REGRESS) if pairs >= PAIRS_TO_REGRESS else 0.2)
 
 
 def _log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
@@ -59,14 +59,14 @@ def _log_ratio(base: Sequence[float], head: Sequence[float]) -> float:
     return median(ratios) if ratios else 0.0
 
 
-def smallest_provable(pairs: int, noise: float, tail: float) -> float:
+def smallest_provable(pairs: int, noise: float, alpha: float) -> float:
     """The change whose interval would just exclude zero, if one pair's standard deviation is `noise`."""
     estimate = Estimate(0, noise / math.sqrt(pairs), pairs - 2 * (pairs // 6) - 1)
-    return estimate.interval(tail_at(pairs, tail))[1]
+    return estimate.interval(alpha_at(pairs, alpha))[1]
 
 
-def pairs_to_prove(change: float, noise: float, tail: float) -> int:
-    pairs = PAIRS_TO_ALARM
-    while smallest_provable(pairs, noise, tail) > change and pairs < 1e6:
+def pairs_to_prove(change: float, noise: float, alpha: float) -> int:
+    pairs = PAIRS_TO_REGRESS
+    while smallest_provable(pairs, noise, alpha) > change and pairs < 1e6:
         pairs += 1 + pairs // 20
     return pairs

@@ -18,8 +18,8 @@ class TimedRows:
     suspect: bool = False
 
 
-def time_rows(diff: Diff, test: TimeTest | None, tail: float) -> TimedRows:
-    """`tail` is the workload's share of the false alarms. Without a test the rows get no verdict."""
+def time_rows(diff: Diff, test: TimeTest | None, alpha: float) -> TimedRows:
+    """`alpha` is the workload's share of the false alarms. Without a test the rows get no verdict."""
     ops = {op: diff.op_row(op) for op in diff.ops}
     ops |= {op: replace(ops[op], verdict="ignored") for op in diff.ignored}
     groups = [
@@ -30,14 +30,14 @@ def time_rows(diff: Diff, test: TimeTest | None, tail: float) -> TimedRows:
         return TimedRows(diff.total_row(), ops, tuple(row for row, _ in groups))
 
     planned = list(plan_rows(diff))
-    tail /= 2  # half for the total, which matters most, and half shared by the rest
-    row_tail = tail / max(len(planned) + len(groups), 1)
-    timings = [test.test(None, diff.rules.threshold, tail)]
+    alpha /= 2  # half for the total, which matters most, and half shared by the rest
+    row_alpha = alpha / max(len(planned) + len(groups), 1)
+    timings = [test.test(None, diff.rules.threshold, alpha)]
     total = timings[0].fill(diff.total_row())
     sums = []
     for plan in planned:
         peers = [other.members for other in planned if other.steady and other is not plan]
-        timings.append(test.test(plan.members, plan.threshold, row_tail, peers, plan.slack(diff)))
+        timings.append(test.test(plan.members, plan.threshold, row_alpha, peers, plan.slack(diff)))
         if plan.sum_name is None:
             ops[plan.members[0]] = timings[-1].fill(ops[plan.members[0]])
         else:
@@ -49,7 +49,7 @@ def time_rows(diff: Diff, test: TimeTest | None, tail: float) -> TimedRows:
             threshold = diff.rules.threshold if group.threshold is None else group.threshold
             members = diff.matching(group.time or group.count)
             peers = [plan.members for plan in planned if plan.steady and not set(plan.members) & set(members)]
-            timings.append(test.test(members, threshold, row_tail, peers))
+            timings.append(test.test(members, threshold, row_alpha, peers))
         group_rows.append(timings[-1].fill(row) if row.base else row)
     return TimedRows(total, ops, tuple(group_rows), tuple(sums), any(timing.suspect for timing in timings))
 

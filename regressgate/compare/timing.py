@@ -8,7 +8,7 @@ from statistics import median
 from regressgate.model.profile import OpId
 from regressgate.model.report import Row, RowVerdict
 from regressgate.model.sample import Sample
-from regressgate.stats.estimates import ORDINARY_TAIL, Estimate
+from regressgate.stats.estimates import PASS_ALPHA, Estimate
 
 Members = Collection[OpId] | None
 """The ops whose self times a row sums. None is the total."""
@@ -32,7 +32,7 @@ class Timing:
     verdict: RowVerdict
     threshold: float
     estimate: Estimate | None = None  # None with too few samples
-    tail: float = ORDINARY_TAIL  # of the interval that decided
+    alpha: float = PASS_ALPHA  # of the interval that decided
     suspect: bool = False  # stored times cannot call it slower, but a paired run might
 
     def fill(self, row: Row) -> Row:
@@ -43,8 +43,8 @@ class Timing:
             row,
             head=row.base * (1 + self.estimate.change),  # so that the three figures agree
             change=self.estimate.change,
-            interval=self.estimate.interval(self.tail),
-            confidence=1 - 2 * self.tail,
+            interval=self.estimate.interval(self.alpha),
+            confidence=1 - 2 * self.alpha,
         )
 
 
@@ -60,11 +60,11 @@ class TimeTest(ABC):
         self,
         members: Members,
         threshold: float,
-        tail: float,
+        alpha: float,
         peers: Sequence[Members] = (),
         slack: float = SLACK,
     ) -> Timing:
-        """`tail` is this row's share of the false alarms. `peers` are the other rows of unchanged work."""
+        """`alpha` is this row's share of the false alarms. `peers` are the other rows of unchanged work."""
 
     @abstractmethod
     def surely_faster(self, members: Members) -> bool:
@@ -85,18 +85,18 @@ def typical(samples: Sequence[Sample], members: Members) -> float | None:
 
 
 def decide(
-    estimate: Estimate, threshold: float, tail: float, *, may_alarm: bool = True, slack: float = SLACK
+    estimate: Estimate, threshold: float, alpha: float, *, may_alarm: bool = True, slack: float = SLACK
 ) -> Timing:
     """The verdict rule for one estimate."""
-    low, high = estimate.interval(tail)
+    low, high = estimate.interval(alpha)
     if may_alarm and estimate.change > threshold and low > 0:
-        return Timing("regressed", threshold, estimate, tail)
+        return Timing("regressed", threshold, estimate, alpha)
     if may_alarm and estimate.change < -threshold and high < 0:
-        return Timing("improved", threshold, estimate, tail)
+        return Timing("improved", threshold, estimate, alpha)
     clear = is_clear(estimate, threshold, threshold * slack)
     return Timing("pass" if clear else "inconclusive", threshold, estimate)
 
 
 def is_clear(estimate: Estimate, threshold: float, limit: float) -> bool:
     """The estimate is within the threshold, and its interval within the limit."""
-    return estimate.change <= threshold and estimate.interval(ORDINARY_TAIL)[1] <= limit
+    return estimate.change <= threshold and estimate.interval(PASS_ALPHA)[1] <= limit

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
-from regressgate.gate.context import Bench, Progress, open_bench, preflight
+from regressgate.gate.context import Progress, RunContext, open_context, preflight
 from regressgate.gate.edits import describe_edits
 from regressgate.gate.explain import with_causes
 from regressgate.gate.paired import against_baselines, against_commit, same_libraries_note
@@ -61,14 +61,14 @@ def check(
     declared = len({workload.id for workload in (*catalog.enabled, *selected)})
     drop_traces(options.report_folder)
     try:
-        with open_bench(project, progress, declared=declared, base_python=options.base_python) as bench:
-            report = _with_base(report, bench, catalog, selected)
-            preflight(bench, selected)
-            for comparison in _comparisons(bench, selected, report):
+        with open_context(project, progress, declared=declared, base_python=options.base_python) as context:
+            report = _with_base(report, context, catalog, selected)
+            preflight(context, selected)
+            for comparison in _comparisons(context, selected, report):
                 found[comparison.id] = comparison  # first, in case the explaining is interrupted
                 workload = next(each for each in selected if each.id == comparison.id)
                 found[comparison.id] = with_causes(
-                    bench,
+                    context,
                     workload,
                     comparison,
                     options.report_folder,
@@ -77,7 +77,7 @@ def check(
                 )
             if options.against and not options.base_python:
                 commits = {comparison.base_commit for comparison in found.values() if comparison.base_commit}
-                report = replace(report, notes=(*report.notes, *same_libraries_note(bench, commits)))
+                report = replace(report, notes=(*report.notes, *same_libraries_note(context, commits)))
         report = replace(report, complete=True)
     except (RegressgateError, OSError) as error:
         report = replace(report, complete=True, errors=(str(error),))
@@ -91,9 +91,9 @@ def check(
     return report
 
 
-def _with_base(report: Report, bench: Bench, catalog: Catalog, selected: Sequence[Workload]) -> Report:
+def _with_base(report: Report, context: RunContext, catalog: Catalog, selected: Sequence[Workload]) -> Report:
     """The report with what is known of base before anything is measured."""
-    project = bench.project
+    project = context.project
     gone = [project.shown(path) for path in orphaned_baselines(project, catalog)]
     note = f"No workload goes with {', '.join(gone)}. `regressgate update-baseline --prune` removes them."
     left_out = _left_out(catalog, selected, report.shard)
@@ -105,9 +105,9 @@ def _with_base(report: Report, bench: Bench, catalog: Catalog, selected: Sequenc
         for workload in selected:  # before head's, so that whatever a build leaves outside its tree is head's
             with contextlib.suppress(WorkloadError):
                 if workload.build:
-                    bench.sides.base(workload, commit)
+                    context.sides.base(workload, commit)
         return replace(
-            report, base_commit=commit, edits=describe_edits(project, bench.sides.base_project(commit))
+            report, base_commit=commit, edits=describe_edits(project, context.sides.base_project(commit))
         )
     if not any(baseline_path(project.baselines, workload.id).exists() for workload in catalog.workloads):
         problem = (
@@ -125,7 +125,7 @@ def _left_out(catalog: Catalog, selected: Sequence[Workload], shard: tuple[int, 
         yield f"Not selected, so not judged: {', '.join(ids[:_NAMED])}{more}."
 
 
-def _comparisons(bench: Bench, selected: Sequence[Workload], report: Report) -> Iterator[Comparison]:
+def _comparisons(context: RunContext, selected: Sequence[Workload], report: Report) -> Iterator[Comparison]:
     if report.base_commit:
-        return against_commit(bench, selected, report.base_commit)
-    return against_baselines(bench, selected) if report.against else against_stored(bench, selected)
+        return against_commit(context, selected, report.base_commit)
+    return against_baselines(context, selected) if report.against else against_stored(context, selected)

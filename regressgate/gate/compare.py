@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from regressgate.compare.paired import PAIRS_TO_ALARM
-from regressgate.gate.context import Bench, preflight, unmeasured
+from regressgate.compare.paired import PAIRS_TO_REGRESS
+from regressgate.gate.context import RunContext, preflight, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
@@ -12,13 +12,13 @@ from regressgate.model.report import Report, conclude
 from regressgate.model.workload import Workload
 
 
-def compare_workloads(bench: Bench, first: Workload, second: Workload) -> Report:
+def compare_workloads(context: RunContext, first: Workload, second: Workload) -> Report:
     """The first is base. The second's rules judge, and a different output is only a note."""
-    preflight(bench, [first, second])
+    preflight(context, [first, second])
     try:
-        sides = [replace(bench.sides.head(workload), label=workload.id) for workload in (first, second)]
+        sides = [replace(context.sides.head(workload), label=workload.id) for workload in (first, second)]
         comparison = settle(
-            bench, Sampler(bench.workers, sides), fewest=PAIRS_TO_ALARM, output_may_differ=True
+            context, Sampler(context.workers, sides), fewest=PAIRS_TO_REGRESS, output_may_differ=True
         )
     except WorkloadError as error:
         comparison = unmeasured(second, error)

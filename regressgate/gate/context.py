@@ -20,7 +20,7 @@ Progress = Callable[[str, float], None]
 
 
 @dataclass(frozen=True)
-class Bench:
+class RunContext:
     project: Project
     workers: Workers
     sides: Sides
@@ -29,11 +29,11 @@ class Bench:
 
 
 @contextlib.contextmanager
-def open_bench(
+def open_context(
     project: Project, progress: Progress, *, declared: int = 1, base_python: str | None = None
-) -> Iterator[Bench]:
+) -> Iterator[RunContext]:
     with _sigterm_interrupts(), Sides(project, base_python) as sides, Workers() as workers:
-        yield Bench(project, workers, sides, progress, max(declared, 1))
+        yield RunContext(project, workers, sides, progress, max(declared, 1))
 
 
 @contextlib.contextmanager
@@ -52,20 +52,20 @@ def _sigterm_interrupts() -> Iterator[None]:
             signal.signal(ending, handler)
 
 
-def preflight(bench: Bench, workloads: Sequence[Workload]) -> None:
+def preflight(context: RunContext, workloads: Sequence[Workload]) -> None:
     """Raise, with file and line, for any setting that names something missing. Builds head on the way."""
     found: set[str] = set()
     for workload in workloads:
-        bench.progress(f"checking {workload.id}", 0)
+        context.progress(f"checking {workload.id}", 0)
         try:
             # A build that fails or an import that crashes is that workload's own error, and will come again.
             with contextlib.suppress(WorkloadError):
-                _check(bench, bench.sides.head(workload), found)
+                _check(context, context.sides.head(workload), found)
         except SettingError as error:
             raise workload.located(error) from None
 
 
-def _check(bench: Bench, side: Side, found: set[str]) -> None:
+def _check(context: RunContext, side: Side, found: set[str]) -> None:
     workload, root = side.workload, side.project.root
     for path in workload.data:
         if not (root / path).exists():
@@ -75,7 +75,7 @@ def _check(bench: Bench, side: Side, found: set[str]) -> None:
     for key, name in (("factory", workload.factory), ("backend", workload.backend)):
         if name and ":" in name and name not in found:
             found.add(name)
-            with bench.workers.start(side, wrapped=False) as worker:
+            with context.workers.start(side, wrapped=False) as worker:
                 worker.ask("find_function", key, name, doing=f"importing {name}")
 
 

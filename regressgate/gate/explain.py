@@ -4,10 +4,10 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from regressgate.causes.capture import Closeup, take_closeup
+from regressgate.causes.capture import DetailedCapture, capture_in_detail
 from regressgate.causes.rank import Seen, explain
 from regressgate.causes.wording import describe
-from regressgate.gate.context import Bench
+from regressgate.gate.context import RunContext
 from regressgate.gate.publish import make_folder
 from regressgate.measure.code import find_exact_commit
 from regressgate.measure.machine import this_machine
@@ -24,41 +24,49 @@ _NOTHING = "A detailed capture does not show why it regressed."
 
 
 def with_causes(
-    bench: Bench, workload: Workload, comparison: Comparison, folder: Path, *, stored: bool, done: float
+    context: RunContext,
+    workload: Workload,
+    comparison: Comparison,
+    folder: Path,
+    *,
+    stored: bool,
+    done: float,
 ) -> Comparison:
     """The comparison with its causes, and with its traces saved in the report `folder`."""
     if comparison.verdict != "regressed":
         return comparison
-    bench.progress(f"{workload.id}: finding the cause", done)
+    context.progress(f"{workload.id}: finding the cause", done)
     try:
         with tempfile.TemporaryDirectory(prefix="regressgate-causes-") as scratch:
-            return _explained(bench, workload, comparison, folder, Path(scratch), stored)
+            return _explained(context, workload, comparison, folder, Path(scratch), stored)
     except Exception as error:  # whatever goes wrong here, the verdict must reach the user
         return replace(comparison, notes=(*comparison.notes, f"It could not be explained: {_said(error)}"))
 
 
 def _explained(
-    bench: Bench, workload: Workload, comparison: Comparison, folder: Path, scratch: Path, stored: bool
+    context: RunContext, workload: Workload, comparison: Comparison, folder: Path, scratch: Path, stored: bool
 ) -> Comparison:
-    commit, work = _stored_base(bench, workload) if stored else (comparison.base_commit, None)
+    commit, work = _stored_base(context, workload) if stored else (comparison.base_commit, None)
     notes = [] if commit else [_HEAD_ALONE]
-    base: Closeup | None = None
+    base: DetailedCapture | None = None
     try:
         if commit:
             # With its work too, or head would be an iteration ahead, and a cache that grows would differ.
-            side = bench.sides.base(workload, commit)
-            base = take_closeup(bench.workers, side, scratch / "base", with_work=bool(work))
+            side = context.sides.base(workload, commit)
+            base = capture_in_detail(context.workers, side, scratch / "base", with_work=bool(work))
     except RegressgateError as error:
         notes.append(f"Base could not be captured, so the causes come from head alone: {_said(error)}")
-    head = take_closeup(bench.workers, bench.sides.head(workload), scratch / "head", with_work=bool(work))
+    head = capture_in_detail(
+        context.workers, context.sides.head(workload), scratch / "head", with_work=bool(work)
+    )
     before = Seen(base.captures, base.sources, work) if base else Seen(work=work)
     causes = tuple(map(describe, explain(comparison, before, Seen(head.captures, head.sources, head.work))))
     traces: list[str | None] = [None, None]
     try:
-        for at, closeup in enumerate((base, head)):
-            if closeup and closeup.trace:
+        for at, capture in enumerate((base, head)):
+            if capture and capture.trace:
                 make_folder(folder)
-                traces[at] = keep_trace(closeup.trace, folder, workload.id, SIDES[at])
+                traces[at] = keep_trace(capture.trace, folder, workload.id, SIDES[at])
     except (OSError, RegressgateError) as error:
         notes.append(f"Its traces could not be saved: {_said(error)}")
     if not causes and head.captures:
@@ -68,9 +76,9 @@ def _explained(
     )
 
 
-def _stored_base(bench: Bench, workload: Workload) -> tuple[str | None, Work | None]:
+def _stored_base(context: RunContext, workload: Workload) -> tuple[str | None, Work | None]:
     """The commit that holds just what the baseline measured, and its work if that was on this hardware."""
-    project = bench.project
+    project = context.project
     baseline = load_baseline(project.baselines, workload.id)
     if baseline is None:
         return None, None

@@ -7,7 +7,7 @@ from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import load_workloads
 from regressgate.config.project import with_own_settings
 from regressgate.gate.accept import apply_acceptance
-from regressgate.gate.context import Bench, unmeasured
+from regressgate.gate.context import RunContext, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.gate.stored import first_look
 from regressgate.git.commands import is_shallow
@@ -27,10 +27,10 @@ from regressgate.store.acceptances import baseline_digest
 from regressgate.store.baselines import baseline_path, load_baseline
 
 
-def against_commit(bench: Bench, workloads: Sequence[Workload], commit: str) -> Iterator[Comparison]:
-    base = bench.sides.base_project(commit)
+def against_commit(context: RunContext, workloads: Sequence[Workload], commit: str) -> Iterator[Comparison]:
+    base = context.sides.base_project(commit)
     try:
-        base = with_own_settings(base, bench.project.root)  # or a renamed folder would make all of them new
+        base = with_own_settings(base, context.project.root)  # or a renamed folder would make all of them new
         catalog = load_workloads(base)
         known = {workload.id for workload in catalog.workloads}
         known.update(workload.id for workload in workloads if catalog.suite.may_hide(workload.id))
@@ -41,33 +41,33 @@ def against_commit(bench: Bench, workloads: Sequence[Workload], commit: str) -> 
             "Base's tests lack it." if workload.kind == BENCHMARK_KIND else "Base's workload files lack it."
         )
         if workload.id not in known or stands_in(workload):
-            yield first_look(bench, workload, lacking)
+            yield first_look(context, workload, lacking)
             continue
-        old, new = (baseline_digest(project.baselines, workload.id) for project in (base, bench.project))
+        old, new = (baseline_digest(project.baselines, workload.id) for project in (base, context.project))
         try:
-            comparison = _pair(bench, workload, commit, at / len(workloads), new not in (None, old))
+            comparison = _pair(context, workload, commit, at / len(workloads), new not in (None, old))
         except NoSuchTestError:  # its module imports only once it is built
-            comparison = first_look(bench, workload, lacking)
-        yield apply_acceptance(comparison, bench.project, base.root)
+            comparison = first_look(context, workload, lacking)
+        yield apply_acceptance(comparison, context.project, base.root)
 
 
-def against_baselines(bench: Bench, workloads: Sequence[Workload]) -> Iterator[Comparison]:
+def against_baselines(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Comparison]:
     for at, workload in enumerate(workloads):
         try:
-            baseline = load_baseline(bench.project.baselines, workload.id)
+            baseline = load_baseline(context.project.baselines, workload.id)
             if baseline is None:
-                yield first_look(bench, workload, "It has no baseline yet.")
+                yield first_look(context, workload, "It has no baseline yet.")
                 continue
-            commit, notes = _replayed_commit(bench, baseline)
+            commit, notes = _replayed_commit(context, baseline)
         except RegressgateError as error:
             yield unmeasured(workload, error)
             continue
-        comparison = _pair(bench, workload, commit, at / len(workloads), False, may_be_new=False)
-        yield apply_acceptance(replace(comparison, notes=(*comparison.notes, *notes)), bench.project, None)
+        comparison = _pair(context, workload, commit, at / len(workloads), False, may_be_new=False)
+        yield apply_acceptance(replace(comparison, notes=(*comparison.notes, *notes)), context.project, None)
 
 
-def same_libraries_note(bench: Bench, commits: set[str]) -> list[str]:
-    changed = {path for commit in commits for path in changed_requirements(bench.sides.top, commit)}
+def same_libraries_note(context: RunContext, commits: set[str]) -> list[str]:
+    changed = {path for commit in commits for path in changed_requirements(context.sides.top, commit)}
     files = ", ".join(sorted(changed))
     note = (
         f"The sides differ in {files}, but both ran with the same libraries. To judge the upgrade too, "
@@ -77,7 +77,7 @@ def same_libraries_note(bench: Bench, commits: set[str]) -> list[str]:
 
 
 def _pair(
-    bench: Bench,
+    context: RunContext,
     workload: Workload,
     commit: str,
     done: float,
@@ -85,9 +85,11 @@ def _pair(
     may_be_new: bool = True,
 ) -> Comparison:
     try:
-        bench.progress(f"{workload.id}: preparing base", done)
-        sampler = Sampler(bench.workers, [bench.sides.base(workload, commit), bench.sides.head(workload)])
-        comparison = settle(bench, sampler, done=done, output_may_differ=output_may_differ)
+        context.progress(f"{workload.id}: preparing base", done)
+        sampler = Sampler(
+            context.workers, [context.sides.base(workload, commit), context.sides.head(workload)]
+        )
+        comparison = settle(context, sampler, done=done, output_may_differ=output_may_differ)
     except RegressgateError as error:
         if isinstance(error, NoSuchTestError) and error.side == "base" and may_be_new:
             raise
@@ -95,8 +97,8 @@ def _pair(
     return replace(comparison, base_commit=commit)
 
 
-def _replayed_commit(bench: Bench, baseline: Baseline) -> tuple[str, list[str]]:
-    project, code = bench.project, baseline.reference.code
+def _replayed_commit(context: RunContext, baseline: Baseline) -> tuple[str, list[str]]:
+    project, code = context.project, baseline.reference.code
     file = baseline_path(project.baselines, baseline.id)
     notes = (
         [] if inputs_unchanged(code, project) else ["Its files outside git have changed since the baseline."]

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from regressgate.compare.judge import Judgement, judge
-from regressgate.compare.paired import FEWEST_PAIRS, PAIRS_TO_ALARM, PAIRS_TO_PASS, PairedTest
-from regressgate.gate.context import Bench, library_changes
+from regressgate.compare.paired import FEWEST_PAIRS, PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairedTest
+from regressgate.gate.context import RunContext, library_changes
 from regressgate.measure.sampler import Sampler
 from regressgate.model.report import FAILURES, Comparison
 
@@ -14,7 +14,7 @@ _OVERRUN = 3  # budgets that a very long workload may take to reach the fewest p
 
 
 def settle(
-    bench: Bench,
+    context: RunContext,
     sampler: Sampler,
     *,
     done: float = 0,
@@ -26,7 +26,7 @@ def settle(
     base, head = sampler.tallies
     failed_at = 0
     while True:
-        bench.progress(f"{workload.id}: pair {sampler.count + 1}", done)
+        context.progress(f"{workload.id}: pair {sampler.count + 1}", done)
         sampler.sample()
         last_look = _is_spent(sampler, workload.budget)
         if sampler.count < fewest and not last_look:
@@ -37,7 +37,7 @@ def settle(
             base.evidence(),
             head.evidence(),
             PairedTest(base.samples, head.samples, last_look=last_look),
-            declared=bench.declared,
+            declared=context.declared,
             output_may_differ=output_may_differ,
         )
         failed_at = (failed_at or sampler.count) if judgement.comparison.verdict in FAILURES else 0
@@ -55,7 +55,7 @@ def settle(
 def wants_more(judgement: Judgement, pairs: int, failed_at: int) -> bool:
     """Once a row has failed, the others get as many pairs again, so that the report names them too."""
     if failed_at:
-        return judgement.in_doubt and pairs < max(2 * failed_at, PAIRS_TO_ALARM + 4)
+        return judgement.in_doubt and pairs < max(2 * failed_at, PAIRS_TO_REGRESS + 4)
     return judgement.in_doubt or (judgement.hopeful and pairs < _PAIRS_FOR_A_GAIN)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from regressgate.gate.context import Bench, preflight
+from regressgate.gate.context import RunContext, preflight
 from regressgate.measure.session import Session
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail
@@ -18,11 +18,11 @@ class Inspection:
     profile: Profile
 
 
-def inspect_workload(bench: Bench, workload: Workload, detail: Detail) -> Inspection:
-    preflight(bench, [workload])
-    bench.progress(f"profiling {workload.id}", 0)
+def inspect_workload(context: RunContext, workload: Workload, detail: Detail) -> Inspection:
+    preflight(context, [workload])
+    context.progress(f"profiling {workload.id}", 0)
     detail.folder.mkdir(parents=True, exist_ok=True)
-    with bench.workers.start(bench.sides.head(workload)) as worker:
+    with context.workers.start(context.sides.head(workload)) as worker:
         session = Session(worker, workload.warmup, with_work=False, with_output=True)
         profile = session.inspect(detail) or Profile(workload.profiler, ())
     profile = replace(profile, notes=(*session.ready.notes, *profile.notes))

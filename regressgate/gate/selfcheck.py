@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from regressgate.compare.paired import PAIRS_TO_ALARM, PairedTest, pairs_to_prove, smallest_provable
-from regressgate.gate.context import Bench, preflight, unmeasured
+from regressgate.compare.paired import PAIRS_TO_REGRESS, PairedTest, pairs_to_prove, smallest_provable
+from regressgate.gate.context import RunContext, preflight, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.measure.sampler import Sampler
 from regressgate.model.errors import WorkloadError
 from regressgate.model.report import Comparison
 from regressgate.model.workload import Workload
-from regressgate.stats.estimates import BUILD_FALSE_ALARMS
+from regressgate.stats.estimates import BUILD_ALPHA
 
 _PAIRS = 12  # enough to know the noise to about a fifth
 
@@ -34,19 +34,19 @@ class Selfcheck:
     advice: tuple[str, ...] = ()
 
 
-def selfcheck(bench: Bench, workloads: Sequence[Workload]) -> Iterator[Selfcheck]:
-    preflight(bench, workloads)
+def selfcheck(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Selfcheck]:
+    preflight(context, workloads)
     for at, workload in enumerate(workloads):
         try:
-            side = bench.sides.head(workload)
-            sampler = Sampler(bench.workers, [side, side])
-            comparison = settle(bench, sampler, done=at / len(workloads))
+            side = context.sides.head(workload)
+            sampler = Sampler(context.workers, [side, side])
+            comparison = settle(context, sampler, done=at / len(workloads))
             while sampler.count < _PAIRS and sampler.seconds < workload.budget:
                 sampler.sample()
         except WorkloadError as error:
             yield Selfcheck(unmeasured(workload, error))
             continue
-        sights = _sights(sampler, comparison, workload, bench.declared)
+        sights = _sights(sampler, comparison, workload, context.declared)
         yield Selfcheck(comparison, sights, tuple(_advice(sampler, sights, workload)))
 
 
@@ -59,16 +59,16 @@ def _sights(sampler: Sampler, comparison: Comparison, workload: Workload, declar
     for row in [*filter(None, [comparison.total]), *ops]:
         estimate = test.estimate([(row.domain, row.name)] if row.domain else None)
         noise = estimate.error * math.sqrt(sampler.count)
-        tail = BUILD_FALSE_ALARMS / declared / 2 / (len(ops) + 1 if row.domain else 1)
+        alpha = BUILD_ALPHA / declared / 2 / (len(ops) + 1 if row.domain else 1)
         threshold = row.threshold or 0
-        seconds = pairs_to_prove(threshold, noise, tail) * pair_s
-        sights.append(Sight(row.name, noise, smallest_provable(affordable, noise, tail), seconds, threshold))
+        seconds = pairs_to_prove(threshold, noise, alpha) * pair_s
+        sights.append(Sight(row.name, noise, smallest_provable(affordable, noise, alpha), seconds, threshold))
     return (sights[0], *sorted(sights[1:], key=lambda sight: -sight.noise))
 
 
 def _advice(sampler: Sampler, sights: Sequence[Sight], workload: Workload) -> Iterator[str]:
     total, *ops = sights
-    if sampler.seconds / sampler.count * PAIRS_TO_ALARM > workload.budget:
+    if sampler.seconds / sampler.count * PAIRS_TO_REGRESS > workload.budget:
         yield "The budget pays for too few pairs. Raise `budget:`, lower `warmup:`, or shrink the workload."
     if total.smallest > total.threshold:
         yield f"Raise `budget:` to {total.seconds:.0f}s, or `threshold:` to {total.smallest:.0%}."

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from regressgate.compare.judge import Judgement, judge
-from regressgate.compare.paired import PAIRS_TO_ALARM
-from regressgate.compare.stored import MOST_HEAD_RUNS, RUNS_TO_ALARM, StoredTest
+from regressgate.compare.paired import PAIRS_TO_REGRESS
+from regressgate.compare.stored import MOST_HEAD_RUNS, RUNS_TO_REGRESS, StoredTest
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.gate.accept import apply_acceptance
-from regressgate.gate.context import Bench, library_changes, unmeasured
+from regressgate.gate.context import RunContext, library_changes, unmeasured
 from regressgate.gate.pairs import settle
 from regressgate.measure.code import changed_requirements, find_exact_commit, inputs_unchanged
 from regressgate.measure.machine import this_machine
@@ -25,12 +25,12 @@ _RUNS_IN_DOUBT = 3  # before a paired run, which costs several of them, settles 
 _RUNS_FOR_A_GAIN = 3
 
 
-def against_stored(bench: Bench, workloads: Sequence[Workload]) -> Iterator[Comparison]:
+def against_stored(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Comparison]:
     """The workloads take turns under each set of fresh parents, and leave as their verdicts become clear."""
     waiting: list[_Trial] = []
     for workload in workloads:
         try:
-            opened = _open(bench, workload)
+            opened = _open(context, workload)
         except RegressgateError as error:
             opened = unmeasured(workload, error)
         if isinstance(opened, Comparison):
@@ -39,7 +39,7 @@ def against_stored(bench: Bench, workloads: Sequence[Workload]) -> Iterator[Comp
             waiting.append(opened)
     for run in range(MOST_HEAD_RUNS):
         if run:
-            bench.workers.renew_parents()
+            context.workers.renew_fork_servers()
         for trial in list(waiting):
             try:
                 comparison = trial.run(run, done=1 - len(waiting) / len(workloads))
@@ -47,14 +47,14 @@ def against_stored(bench: Bench, workloads: Sequence[Workload]) -> Iterator[Comp
                 comparison = unmeasured(trial.workload, error)
             if comparison:
                 waiting.remove(trial)
-                yield apply_acceptance(comparison, bench.project, None)
+                yield apply_acceptance(comparison, context.project, None)
 
 
-def first_look(bench: Bench, workload: Workload, reason: str) -> Comparison:
+def first_look(context: RunContext, workload: Workload, reason: str) -> Comparison:
     """A workload with nothing to be compared with still runs, so that a broken one is not waved through."""
-    bench.progress(f"{workload.id}: new", 0)
+    context.progress(f"{workload.id}: new", 0)
     try:
-        sampler = Sampler(bench.workers, [bench.sides.head(workload)])
+        sampler = Sampler(context.workers, [context.sides.head(workload)])
         sampler.sample()
     except RegressgateError as error:
         return unmeasured(workload, error)
@@ -74,40 +74,40 @@ def wants_another_run(judgement: Judgement, runs: int) -> bool:
     """An alarm that rests on stored times alone must last through every run, since a busy spell may not."""
     failed = {row.metric for row in judgement.comparison.rows if row.verdict == "regressed"}
     rests_on_time = failed == {"time"}
-    is_hasty = judgement.suspect and runs < RUNS_TO_ALARM
+    is_hasty = judgement.suspect and runs < RUNS_TO_REGRESS
     return judgement.in_doubt or rests_on_time or is_hasty or (judgement.hopeful and runs < _RUNS_FOR_A_GAIN)
 
 
-def _open(bench: Bench, workload: Workload) -> "_Trial | Comparison":
-    baseline = load_baseline(bench.project.baselines, workload.id)
+def _open(context: RunContext, workload: Workload) -> "_Trial | Comparison":
+    baseline = load_baseline(context.project.baselines, workload.id)
     if baseline is None:
-        return first_look(bench, workload, "It has no baseline yet.")
+        return first_look(context, workload, "It has no baseline yet.")
     if changes := definition_changes(baseline.reference.definition, definition_of(workload)):
         return Comparison(
             id=workload.id, verdict="stale", reason=f"Since its baseline, {'; '.join(changes)}."
         )
-    return _Trial(bench, workload, baseline)
+    return _Trial(context, workload, baseline)
 
 
 class _Trial:
     """One workload on its way to a verdict."""
 
-    def __init__(self, bench: Bench, workload: Workload, baseline: Baseline) -> None:
+    def __init__(self, context: RunContext, workload: Workload, baseline: Baseline) -> None:
         self.workload = workload
-        self._bench = bench
+        self._context = context
         self._baseline = baseline
         host = this_machine(workload.env)  # the accelerator is not known until a worker has run
         self._records = [r for r in baseline.records if replace(r.machine, accelerator=None) == host]
         # Head is stepped as the baseline was, so that its work is counted at the same iteration.
         warmup = next(filter(baseline.is_current, self._records), baseline.reference).warmup
-        side = bench.sides.head(replace(workload, warmup=warmup))
-        self._sampler = Sampler(bench.workers, [side], next((r.loops for r in self._records), None))
+        side = context.sides.head(replace(workload, warmup=warmup))
+        self._sampler = Sampler(context.workers, [side], next((r.loops for r in self._records), None))
         self._head = self._sampler.tallies[0]
         self._replay_failure: str | None = None
 
     def run(self, run: int, done: float) -> Comparison | None:
         """Sample under the current parents. None asks for another run."""
-        self._bench.progress(f"{self.workload.id}: run {run + 1}", done)
+        self._context.progress(f"{self.workload.id}: run {run + 1}", done)
         for _ in range(PROCESSES_PER_RUN):
             self._sampler.sample(parent=run)
         record = self._baseline.on(this_machine(self.workload.env, self._head.accelerator))
@@ -119,7 +119,7 @@ class _Trial:
         judgement = self._judge(record, StoredTest(record.evidence.samples, self._head.samples))
         runs = run + 1
         is_spent = runs == MOST_HEAD_RUNS or (
-            runs >= RUNS_TO_ALARM and self._sampler.seconds > self.workload.budget
+            runs >= RUNS_TO_REGRESS and self._sampler.seconds > self.workload.budget
         )
         needs_proof = judgement.suspect or (judgement.in_doubt and (is_spent or runs >= _RUNS_IN_DOUBT))
         if needs_proof and (replayed := self._replay(record, judgement.comparison, done)):
@@ -132,7 +132,7 @@ class _Trial:
         base = record.evidence if test else replace(record.evidence, samples=(), figures=())
         workload = self.workload
         judgement = judge(
-            workload.id, workload, base, self._head.evidence(), test, declared=self._bench.declared
+            workload.id, workload, base, self._head.evidence(), test, declared=self._context.declared
         )
         comparison = replace(
             judgement.comparison,
@@ -152,7 +152,7 @@ class _Trial:
 
     def _replay(self, record: Record, stored: Comparison, done: float) -> Comparison | None:
         """The verdict of a paired run against the code that the baseline measured, if there can be one."""
-        project = self._bench.project
+        project = self._context.project
         if stored.verdict in ("wrong-output", "error") or self._replay_failure:
             return None
         if stored.libraries or not inputs_unchanged(record.code, project):
@@ -167,15 +167,15 @@ class _Trial:
             return None
         try:
             # A program's libraries are not known, and the replay would give base the new ones too.
-            if self.workload.run and (files := changed_requirements(self._bench.sides.top, commit)):
+            if self.workload.run and (files := changed_requirements(self._context.sides.top, commit)):
                 self._replay_failure = f"No paired run could check this: {files[0]} has changed."
                 return None
-            sides = [self._bench.sides.base(self.workload, commit), self._bench.sides.head(self.workload)]
-            paired = settle(self._bench, Sampler(self._bench.workers, sides), done=done)
+            sides = [self._context.sides.base(self.workload, commit), self._context.sides.head(self.workload)]
+            paired = settle(self._context, Sampler(self._context.workers, sides), done=done)
         except RegressgateError as error:
             self._replay_failure = f"A paired run to check this failed. {str(error).splitlines()[0]}"
             return None
-        if paired.verdict == "inconclusive" and paired.samples < PAIRS_TO_ALARM:
+        if paired.verdict == "inconclusive" and paired.samples < PAIRS_TO_REGRESS:
             self._replay_failure = "No paired run could check this: the budget pays for too few pairs."
             return None
         if paired.verdict in ("pass", "improved"):

@@ -12,7 +12,7 @@ from regressgate.compare.work import work_changes
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
-from regressgate.gate.context import Bench, library_changes, preflight, unmeasured
+from regressgate.gate.context import RunContext, library_changes, preflight, unmeasured
 from regressgate.gate.stored import PROCESSES_PER_RUN
 from regressgate.measure.code import identify_code
 from regressgate.measure.machine import this_machine
@@ -39,39 +39,39 @@ class Update:
     notes: tuple[str, ...] = ()
 
 
-def update_baselines(bench: Bench, workloads: Sequence[Workload]) -> Iterator[Update]:
+def update_baselines(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Update]:
     # Find out first whether the folder can be written, and whether a file is unreadable and must stay.
-    with baselines.locked(bench.project.baselines):
+    with baselines.locked(context.project.baselines):
         for workload in workloads:
-            baselines.load_baseline(bench.project.baselines, workload.id)
-    preflight(bench, workloads)
+            baselines.load_baseline(context.project.baselines, workload.id)
+    preflight(context, workloads)
     samplers: dict[str, Sampler] = {}
     waiting = list(workloads)
     for run in range(_RUNS):
         if run:
-            bench.workers.renew_parents()
+            context.workers.renew_fork_servers()
         for at, workload in enumerate(waiting[:]):
-            bench.progress(f"{workload.id}: run {run + 1} of {_RUNS}", (run + at / len(workloads)) / _RUNS)
+            context.progress(f"{workload.id}: run {run + 1} of {_RUNS}", (run + at / len(workloads)) / _RUNS)
             try:
                 if not run:
-                    samplers[workload.id] = Sampler(bench.workers, [bench.sides.head(workload)])
+                    samplers[workload.id] = Sampler(context.workers, [context.sides.head(workload)])
                 sampler = samplers[workload.id]
                 # The hash seed, which can steer work, is the parent's, so one process of each is examined.
                 for process in range(PROCESSES_PER_RUN):
                     sampler.sample(parent=run, examine=not process and run < _FEWEST_RUNS)
                 if run + 1 < _RUNS and (run + 1 < _FEWEST_RUNS or sampler.seconds < workload.budget):
                     continue
-                update = _store(bench, workload, _record(bench, sampler))
+                update = _store(context, workload, _record(context, sampler))
             except RegressgateError as error:
                 update = Update(workload.id, comparison=unmeasured(workload, error))
             waiting.remove(workload)
             yield update
 
 
-def _record(bench: Bench, sampler: Sampler) -> Record:
+def _record(context: RunContext, sampler: Sampler) -> Record:
     side, tally = sampler.sides[0], sampler.tallies[0]
     assert sampler.pace
-    with bench.workers.start(side, wrapped=False) as worker:  # watching slows it, so it gives no sample
+    with context.workers.start(side, wrapped=False) as worker:  # watching slows it, so it gives no sample
         worker.ask("watch_files")
         worker.ask("set_up", doing="setting up")
         worker.ask("first_iteration", False)
@@ -89,8 +89,8 @@ def _record(bench: Bench, sampler: Sampler) -> Record:
     )
 
 
-def _store(bench: Bench, workload: Workload, record: Record) -> Update:
-    folder = bench.project.baselines
+def _store(context: RunContext, workload: Workload, record: Record) -> Update:
+    folder = context.project.baselines
     with baselines.locked(folder):
         old = baselines.load_baseline(folder, workload.id)
         new = with_record(old, record, workload)

@@ -42,7 +42,7 @@ class Measured:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class RecordedRun:
     """One report, cut down to what history needs. The fields are those of a file in the store."""
 
     format: int = HISTORY_FORMAT
@@ -94,7 +94,7 @@ class Trend:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Series:
+class RowHistory:
     """One row over commits, the oldest first."""
 
     kind: RowKind
@@ -106,11 +106,11 @@ class Series:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timeline:
+class WorkloadHistory:
     """One workload on one hardware."""
 
     id: str
     machine: str
     commits: tuple[str, ...]  # the oldest first
     paired: int  # how many of them were measured side by side with a base
-    series: tuple[Series, ...]  # the total, then rows with a mark, then the costliest
+    series: tuple[RowHistory, ...]  # the total, then rows with a mark, then the costliest

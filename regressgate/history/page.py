@@ -15,7 +15,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from regressgate.history import text as history
-from regressgate.history.model import Mark, Point, Series, Timeline
+from regressgate.history.model import Mark, Point, RowHistory, WorkloadHistory
 from regressgate.report import escape, units
 
 _UNFOLDED_ROWS = 6  # and every row that has a mark
@@ -24,7 +24,7 @@ HEIGHT_PX = 130
 _LEAST_SPAN = math.log(1.2)  # so that noise is not blown up to the full height
 
 
-def history_html(timelines: Sequence[Timeline], notes: Sequence[str] = ()) -> str:
+def history_html(timelines: Sequence[WorkloadHistory], notes: Sequence[str] = ()) -> str:
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,
@@ -85,7 +85,7 @@ class Plot:
     off_scale: int  # raw times that are left out
 
 
-def plot(series: Series, commits: Sequence[str]) -> Plot:
+def plot(series: RowHistory, commits: Sequence[str]) -> Plot:
     """The axis is logarithmic. A few wild raw times are not allowed to flatten the rest."""
     trend, width = series.trend, 100 / len(commits)
     places = {commit: (at + 0.5) * width for at, commit in enumerate(commits)}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from regressgate.compare.plan import CHANGED_OPS
 from regressgate.git.commands import GitError, try_git
-from regressgate.history.model import Measured, Reading, RowKind, Run
+from regressgate.history.model import Measured, Reading, RecordedRun, RowKind
 from regressgate.history.store import fetch_commit
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison, Report, Row
@@ -19,7 +19,7 @@ _WORK = ("calls", "elements", "flops")
 _LEAST = -0.9999  # a change nearer to -100% has no ratio worth keeping
 
 
-def runs_in(folder: Path, repository: Path, *, fetch: bool = False) -> list[Run]:
+def runs_in(folder: Path, repository: Path, *, fetch: bool = False) -> list[RecordedRun]:
     """`folder` holds a report, or shards' folders. With `fetch`, a missing commit is asked of origin."""
     inner = sorted(path.parent for path in folder.glob(f"*/{REPORT_FILE}"))
     runs = []
@@ -39,7 +39,9 @@ def _unfit(report: Report) -> str | None:
     if report.mode == "traces":
         return "it compares traces or workloads, not commits. Record a report of `pytest --regressgate`."
     if not re.fullmatch("[0-9a-f]{40,64}", report.head_commit or "") or not report.machine:
-        return "it names no commit or no hardware. Run the gate in a git repository that has a commit."
+        return (
+            "it names no commit or no hardware. Run the gate in a git repository that has a commit."
+        )
     if report.dirty:
         return (
             "tracked files differed from the commit when it was measured, so its times belong to no commit. "
@@ -50,7 +52,7 @@ def _unfit(report: Report) -> str | None:
     return None
 
 
-def _run(report: Report, repository: Path, fetch: bool) -> Run:
+def _run(report: Report, repository: Path, fetch: bool) -> RecordedRun:
     """A commit that git lacks is dated by now, which is nearly right for a run that has just ended."""
     commit, now = report.head_commit or "", datetime.now(timezone.utc)
     if fetch:
@@ -60,7 +62,7 @@ def _run(report: Report, repository: Path, fetch: bool) -> Run:
     seconds, _, subject = (about or "").partition(" ")
     committed = datetime.fromtimestamp(int(seconds), timezone.utc) if about else now
     found = (measured(each, paired=report.mode == "paired") for each in report.workloads)
-    return Run(
+    return RecordedRun(
         commit=commit,
         subject=subject[:200].encode(errors="replace").decode(),
         committed=f"{committed:%Y-%m-%dT%H:%M:%SZ}",

@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from regressgate.git.commands import GitError, find_commit, git, git_paths, is_shallow, try_git
-from regressgate.history.model import HISTORY_FORMAT, Run
+from regressgate.history.model import HISTORY_FORMAT, RecordedRun
 from regressgate.model.errors import RegressgateError
 from regressgate.store.files import json_text, read_json, write_text
 
@@ -35,13 +35,13 @@ _IDENTITY = {
 }
 
 
-def run_name(run: Run) -> str:
+def run_name(run: RecordedRun) -> str:
     """Its path within the store. Names sort by the commit's date, and a report keeps its name."""
     digest = hashlib.sha256(run_bytes(replace(run, recorded=""))).hexdigest()
     return f"{run.committed[:7]}/{re.sub('[-:]', '', run.committed)}-{run.commit[:12]}-{digest[:12]}.json"
 
 
-def run_text(run: Run) -> str:
+def run_text(run: RecordedRun) -> str:
     data = msgspec.to_builtins(run)
     for workload in data["workloads"]:
         readings = workload["readings"]
@@ -49,11 +49,11 @@ def run_text(run: Run) -> str:
     return json_text(data) + "\n"
 
 
-def run_bytes(run: Run) -> bytes:
+def run_bytes(run: RecordedRun) -> bytes:
     return run_text(run).encode(errors="backslashreplace")  # which JSON reads back as the same character
 
 
-def add_run(folder: Path, run: Run) -> bool:
+def add_run(folder: Path, run: RecordedRun) -> bool:
     """False when the store has it already."""
     path = folder / run_name(run)
     if path.exists():
@@ -69,18 +69,18 @@ def newest(names: Iterable[str], commits: int) -> list[str]:
     return [name for commit, name in ours if commit in wanted]
 
 
-def load_runs(folder: Path, commits: int) -> tuple[list[Run], list[str]]:
+def load_runs(folder: Path, commits: int) -> tuple[list[RecordedRun], list[str]]:
     """The runs of the last so many commits, and what is wrong with each file that had to be left out."""
     runs, problems = [], []
     for name in newest((path.relative_to(folder).as_posix() for path in folder.glob("*/*.json")), commits):
         try:
-            runs.append(read_json(folder / name, Run, HISTORY_FORMAT, "Restore it, or delete it."))
+            runs.append(read_json(folder / name, RecordedRun, HISTORY_FORMAT, "Restore it, or delete it."))
         except RegressgateError as error:
             problems.append(str(error))
     return runs, problems
 
 
-def push_runs(top: Path, branch: str, runs: Sequence[Run]) -> int:
+def push_runs(top: Path, branch: str, runs: Sequence[RecordedRun]) -> int:
     """Add runs to a branch on `origin`, and say how many it lacked.
 
     Nothing is forced. A writer that loses a race builds on the winner's commit and pushes again.
@@ -127,7 +127,7 @@ def branch_tips(top: Path, branch: str) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def load_branch(top: Path, branch: str, commits: int) -> tuple[list[Run], list[str]]:
+def load_branch(top: Path, branch: str, commits: int) -> tuple[list[RecordedRun], list[str]]:
     """As `load_runs` does from a folder."""
     with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
         env = {"GIT_INDEX_FILE": f"{scratch}/index"}
@@ -161,7 +161,7 @@ def _read_tree(top: Path, commit: str, env: dict[str, str]) -> None:
     git(top, *_PLAIN, "read-tree", "--no-recurse-submodules", commit, env=env)
 
 
-def _commit(top: Path, tip: str | None, runs: dict[str, Run]) -> str:
+def _commit(top: Path, tip: str | None, runs: dict[str, RecordedRun]) -> str:
     with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
         env = {"GIT_INDEX_FILE": f"{scratch}/index", **_IDENTITY}
         if tip:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from regressgate.history.model import Mark, Series, Timeline
+from regressgate.history.model import Mark, RowHistory, WorkloadHistory
 from regressgate.report import escape, units
 from regressgate.report.tables import text_table
 from regressgate.stats.change_points import SHORTEST_LEVEL
@@ -17,13 +17,15 @@ _SURELY_OVER_THRESHOLD = 0.08  # the default one; for less, bisect is offered a 
 _LEAST_SPAN = math.log(1.2)  # so that noise is not blown up to the full height
 
 
-def history_text(timelines: Sequence[Timeline], *, rows: int | None = None, blocks: bool = True) -> str:
+def history_text(
+    timelines: Sequence[WorkloadHistory], *, rows: int | None = None, blocks: bool = True
+) -> str:
     """`rows` limits each table, but not its rows with a mark. Without `blocks` the plots are ASCII."""
     parts = [_timeline_text(timeline, rows, _BLOCKS if blocks else _LETTERS) for timeline in timelines]
     return "\n\n".join([*parts, tally(timelines)])
 
 
-def tally(timelines: Sequence[Timeline]) -> str:
+def tally(timelines: Sequence[WorkloadHistory]) -> str:
     kinds = Counter(mark.kind for each in timelines for series in each.series for mark in series.trend.marks)
     found = [units.counted(kinds["step"], "step")] if kinds["step"] else []
     found += [f"slow creep in {units.counted(kinds['creep'], 'row')}"] if kinds["creep"] else []
@@ -31,14 +33,14 @@ def tally(timelines: Sequence[Timeline]) -> str:
     return f"History of {workloads}: {', and '.join(found) or 'no step and no creep'}."
 
 
-def extent(timeline: Timeline) -> str:
+def extent(timeline: WorkloadHistory) -> str:
     commits = timeline.commits
     span = f"{commits[0][:10]} to {commits[-1][:10]}" if len(commits) > 1 else commits[0][:10]
     young = "; too few to mark anything" if not timeline.paired and len(commits) < 2 * SHORTEST_LEVEL else ""
     return f"{units.counted(len(commits), 'commit')}, {span}, {timeline.paired} paired{young}"
 
 
-def row_names(timeline: Timeline) -> list[str]:
+def row_names(timeline: WorkloadHistory) -> list[str]:
     """A name that two domains share says which it is."""
     uses = Counter(series.name for series in timeline.series)
     return [
@@ -47,12 +49,12 @@ def row_names(timeline: Timeline) -> list[str]:
     ]
 
 
-def net_change(series: Series) -> float | None:
+def net_change(series: RowHistory) -> float | None:
     marks = series.trend.marks
     return math.prod(1 + mark.change for mark in marks) - 1 if marks else None
 
 
-def describe(series: Series, mark: Mark) -> str:
+def describe(series: RowHistory, mark: Mark) -> str:
     """Such as `step +10.2% at 1a2b3c4d5e "Use float64" (paired)`."""
     change = units.percent(mark.change, signed=True)
     point = series.points[mark.last]
@@ -68,7 +70,7 @@ def describe(series: Series, mark: Mark) -> str:
     return f"step {change} in {span}{subject} ({evidence})"
 
 
-def bisect_command(timeline: Timeline) -> str | None:
+def bisect_command(timeline: WorkloadHistory) -> str | None:
     """For the latest slowdown."""
     slower = [mark for series in timeline.series for mark in series.trend.marks if mark.change > 0]
     if not slower:
@@ -80,7 +82,7 @@ def bisect_command(timeline: Timeline) -> str | None:
     return shlex.join(["regressgate", "bisect", *words])
 
 
-def _timeline_text(timeline: Timeline, rows: int | None, heights: str) -> str:
+def _timeline_text(timeline: WorkloadHistory, rows: int | None, heights: str) -> str:
     names = row_names(timeline)
     short = escape.shorten(names, 48)
     named = [(escape.line(short[name]), series) for name, series in zip(names, timeline.series, strict=True)]
@@ -106,7 +108,7 @@ def _timeline_text(timeline: Timeline, rows: int | None, heights: str) -> str:
     return "\n".join([heading, table, *map(escape.line, lines)])
 
 
-def _spark(series: Series, commits: Sequence[str], heights: str) -> str:
+def _spark(series: RowHistory, commits: Sequence[str], heights: str) -> str:
     """Columns line up from row to row. One in which the row was not measured holds a question mark."""
     logs = {p.commit: math.log(value) for p, value in zip(series.points, series.trend.steadied, strict=True)}
     width = min(len(commits), _SPARK_WIDTH)

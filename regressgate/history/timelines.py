@@ -10,7 +10,15 @@ from pathlib import Path
 from statistics import median
 
 from regressgate.git.commands import find_top
-from regressgate.history.model import Measured, Point, Reading, RowKind, Run, Series, Timeline
+from regressgate.history.model import (
+    Measured,
+    Point,
+    Reading,
+    RecordedRun,
+    RowHistory,
+    RowKind,
+    WorkloadHistory,
+)
 from regressgate.history.store import DEFAULT_STORE, branch_tips, load_branch, load_runs
 from regressgate.history.trend import find_trend
 from regressgate.model.errors import RegressgateError, suggest
@@ -24,7 +32,7 @@ _Key = tuple[RowKind, str, Domain | None]
 
 def read_history(
     root: Path, names: Sequence[str], *, store: Path | None, branch: str | None, commits: int
-) -> tuple[list[Timeline], list[str]]:
+) -> tuple[list[WorkloadHistory], list[str]]:
     """The timelines, and the files left out. With neither place named, both usual ones are read."""
     if store is None and branch is None:
         store, branch = root / DEFAULT_STORE, DEFAULT_STORE
@@ -43,7 +51,7 @@ def read_history(
     return timelines(_only(runs, names) if names else runs), problems
 
 
-def _only(runs: Sequence[Run], names: Sequence[str]) -> list[Run]:
+def _only(runs: Sequence[RecordedRun], names: Sequence[str]) -> list[RecordedRun]:
     """By id, by pattern, or by a whole matrix, module or folder. The workload may be gone by now."""
     ids = {workload.id for run in runs for workload in run.workloads}
     chosen: set[str] = set()
@@ -59,9 +67,9 @@ def _only(runs: Sequence[Run], names: Sequence[str]) -> list[Run]:
     return [replace(run, workloads=tuple(w for w in run.workloads if w.id in chosen)) for run in runs]
 
 
-def timelines(runs: Sequence[Run]) -> list[Timeline]:
+def timelines(runs: Sequence[RecordedRun]) -> list[WorkloadHistory]:
     """Where a commit was measured twice on one hardware, the run recorded last counts."""
-    found: dict[tuple[str, str], dict[str, tuple[Run, Measured]]] = defaultdict(dict)
+    found: dict[tuple[str, str], dict[str, tuple[RecordedRun, Measured]]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: run.recorded):
         for workload in run.workloads:
             found[workload.id, run.machine][run.commit] = (run, workload)
@@ -72,7 +80,7 @@ def timelines(runs: Sequence[Run]) -> list[Timeline]:
     ]
 
 
-def commit_order(runs: Sequence[Run]) -> list[str]:
+def commit_order(runs: Sequence[RecordedRun]) -> list[str]:
     """By date, except that no commit comes before its base: clocks differ, and a rebase makes dates equal."""
     bases: dict[str, list[str]] = {}
     for run in sorted(runs, key=lambda run: (run.committed, run.recorded)):
@@ -90,7 +98,9 @@ def commit_order(runs: Sequence[Run]) -> list[str]:
     return list(order)
 
 
-def _timeline(workload_id: str, machine: str, entries: Sequence[tuple[Run, Measured]]) -> Timeline:
+def _timeline(
+    workload_id: str, machine: str, entries: Sequence[tuple[RecordedRun, Measured]]
+) -> WorkloadHistory:
     rows: dict[_Key, list[Point]] = defaultdict(list)
     units: dict[_Key, str] = {}
     large: set[_Key] = set()
@@ -111,9 +121,11 @@ def _timeline(workload_id: str, machine: str, entries: Sequence[tuple[Run, Measu
         ]
         trend = find_trend(points[key], len(large), _slowness(points[key], peers), marked=key in large)
         kind, name, domain = key
-        series.append(Series(kind=kind, name=name, domain=domain, unit=unit, points=points[key], trend=trend))
+        series.append(
+            RowHistory(kind=kind, name=name, domain=domain, unit=unit, points=points[key], trend=trend)
+        )
     series.sort(key=lambda each: (each.kind != "total", not each.trend.marks, -each.trend.level[-1]))
-    return Timeline(
+    return WorkloadHistory(
         id=workload_id,
         machine=machine,
         commits=tuple(run.commit for run, _ in entries),
@@ -134,14 +146,14 @@ def _slowness(points: Sequence[Point], peers: Sequence[dict[str, float]]) -> lis
     return [median(swings) for swings in seen] if min(map(len, seen)) >= 2 else None
 
 
-def _point(run: Run, workload: Measured, reading: Reading) -> Point:
+def _point(run: RecordedRun, workload: Measured, reading: Reading) -> Point:
     point = Point(commit=run.commit, subject=run.subject, committed=run.committed, time=reading.time)
     if reading.change is None or workload.base_commit in (None, run.commit):
         return point
     error = None
     if reading.margin is not None and reading.confidence:
-        freedom = max(workload.samples - 2 * (workload.samples // 6) - 1, 1)
-        one_error = Estimate(0, 1e-6, freedom).margin((1 - reading.confidence) / 2) / 1e-6
+        df = max(workload.samples - 2 * (workload.samples // 6) - 1, 1)
+        one_error = Estimate(0, 1e-6, df).margin((1 - reading.confidence) / 2) / 1e-6
         error = reading.margin / one_error if one_error else None
     return replace(
         point,

@@ -17,16 +17,18 @@ import numpy as np
 
 from regressgate.history.model import Mark, Point, Trend
 from regressgate.stats import change_points as levels
-from regressgate.stats.change_points import LEAST_NOISE, SHORTEST_LEVEL, chance, chance_either_way
+from regressgate.stats.change_points import LEAST_NOISE, SHORTEST_LEVEL, p_value, p_value_either_way
 from regressgate.stats.estimates import Estimate
 
-FALSE_MARKS = 0.01  # the chance aimed at for a false step in a workload's history, and again for false creep
+MARKS_ALPHA = (
+    0.01  # the probability aimed at for a false step in a workload's history, and again for false creep
+)
 SMALLEST_STEP = 0.03
 SMALLEST_CREEP = 0.05
 
-_SUPPORTED_TAIL = 0.001  # for a paired change after which the times stay at a new level
-_JUDGED_TAIL = 0.005  # for one that the gate has already called a change
-_LONE_FREEDOM = 6  # for any other: a single run strays far more often than a normal curve allows
+_SUPPORTED_ALPHA = 0.001  # for a paired change after which the times stay at a new level
+_JUDGED_ALPHA = 0.005  # for one that the gate has already called a change
+_LONE_DF = 6  # for any other: a single run strays far more often than a normal curve allows
 _NEAR = 10  # runs on each side of a paired change that may support it
 _MOSTLY = 0.8  # of the points, for pairs to speak for a stretch
 _SHORTEST_CREEP = 12
@@ -56,14 +58,14 @@ def find_trend(
     times = _log_times(points, changes)
     relative = levels.without_spikes(times - slowness) if slowness else None
     views = _Views(levels.without_spikes(times), relative, changes)
-    marks = _marks(points, views, FALSE_MARKS / rows) if marked else []
+    marks = _marks(points, views, MARKS_ALPHA / rows) if marked else []
     offsets = _offsets(marks, len(points))
     level = offsets + median(views.raw - offsets)
     own = _offsets(
         [mark for mark in marks if mark.kind == "step" and mark.evidence != "unpaired"], len(points)
     )
     before = level - np.diff(own, prepend=0.0)
-    steadied = [before[at] + change.center if change else times[at] for at, change in enumerate(changes)]
+    steadied = [before[at] + change.mean if change else times[at] for at, change in enumerate(changes)]
     return Trend(
         marks=tuple(marks), level=tuple(map(math.exp, level)), steadied=tuple(map(math.exp, steadied))
     )
@@ -74,7 +76,7 @@ def _paired_changes(points: Sequence[Point]) -> list[Estimate | None]:
     timed = [p for p in points if p.change is not None and p.metric == "time"]
     scaled = [math.log1p(p.change or 0) * math.sqrt(p.samples) for p in timed]
     pooled = levels.robust_deviation(scaled) if len(timed) >= 8 else 0.0
-    pooled_freedom = len(timed) / 3 if pooled else 0.0
+    pooled_df = len(timed) / 3 if pooled else 0.0
 
     def estimate(point: Point) -> Estimate | None:
         if point.change is None:
@@ -82,7 +84,7 @@ def _paired_changes(points: Sequence[Point]) -> list[Estimate | None]:
         if point.metric != "time":
             return Estimate(math.log1p(point.change), LEAST_NOISE, 1e3)
         error = max(point.error or 0, pooled / math.sqrt(max(point.samples, 1)), LEAST_NOISE)
-        return Estimate(math.log1p(point.change), error, max(point.samples * 2 / 3 - 1, 1) + pooled_freedom)
+        return Estimate(math.log1p(point.change), error, max(point.samples * 2 / 3 - 1, 1) + pooled_df)
 
     return [estimate(point) for point in points]
 
@@ -94,19 +96,19 @@ def _log_times(points: Sequence[Point], changes: Sequence[Estimate | None]) -> n
         times[at] = times[at + 1] if math.isnan(times[at]) else times[at]
     for at, change in enumerate(changes):
         if math.isnan(times[at]):
-            times[at] = times[at - 1] + (change.center if change else 0)
+            times[at] = times[at - 1] + (change.mean if change else 0)
     return np.array(times)
 
 
-def _marks(points: Sequence[Point], views: _Views, tail: float) -> list[Mark]:
+def _marks(points: Sequence[Point], views: _Views, alpha: float) -> list[Mark]:
     """Each sort is looked for in what the one before leaves unexplained."""
-    step_tail = tail / (2 * len(points))  # either way, at any commit
-    steps = list(_paired_steps(points, views, step_tail))
+    step_alpha = alpha / (2 * len(points))  # either way, at any commit
+    steps = list(_paired_steps(points, views, step_alpha))
     taken = {mark.first for mark in steps}
     views = _without(steps, views)
     views = replace(views, paired=[None if at in taken else each for at, each in enumerate(views.paired)])
-    shifts = _unpaired_steps(points, views, _covered(points) | taken, step_tail)
-    creep = _creep(points, _without(shifts, views), tail)
+    shifts = _unpaired_steps(points, views, _covered(points) | taken, step_alpha)
+    creep = _creep(points, _without(shifts, views), alpha)
     return sorted([*steps, *shifts, *creep], key=lambda mark: mark.first)
 
 
@@ -128,19 +130,19 @@ def _covered(points: Sequence[Point]) -> set[int]:
 
 def _leans(estimate: Estimate, size: float) -> bool:
     """It is nearer to `size` than to nothing."""
-    return estimate.center * size > size**2 / 2
+    return estimate.mean * size > size**2 / 2
 
 
-def _paired_steps(points: Sequence[Point], views: _Views, tail: float) -> Iterator[Mark]:
+def _paired_steps(points: Sequence[Point], views: _Views, alpha: float) -> Iterator[Mark]:
     for at in (0, *levels.change_points(views.steadiest, views.paired)):
         point, change = points[at], views.paired[at]
         if not change or abs(change.change) < SMALLEST_STEP:
             continue
         if (
             point.metric != "time"
-            or chance_either_way(replace(change, freedom=min(change.freedom, _LONE_FREEDOM))) < tail
-            or (point.verdict and chance_either_way(change) < _JUDGED_TAIL)
-            or (chance_either_way(change) < _SUPPORTED_TAIL and _stays(views, at, change.center))
+            or p_value_either_way(replace(change, df=min(change.df, _LONE_DF))) < alpha
+            or (point.verdict and p_value_either_way(change) < _JUDGED_ALPHA)
+            or (p_value_either_way(change) < _SUPPORTED_ALPHA and _stays(views, at, change.mean))
         ):
             yield Mark(
                 kind="step",
@@ -159,16 +161,16 @@ def _stays(views: _Views, at: int, size: float) -> bool:
         return False
     start = max(at - _NEAR, 0)
     [shift] = levels.level_shifts(views.steadiest[start : at + _NEAR], [at - start])
-    return _leans(shift, size) and chance_either_way(shift) < 0.025
+    return _leans(shift, size) and p_value_either_way(shift) < 0.025
 
 
-def _unpaired_steps(points: Sequence[Point], views: _Views, known: set[int], tail: float) -> list[Mark]:
+def _unpaired_steps(points: Sequence[Point], views: _Views, known: set[int], alpha: float) -> list[Mark]:
     """When all ops move together, only the total is marked."""
     if known >= set(range(1, len(points))):
         return []
     times = views.steadiest
     cuts = [at for at in levels.change_points(times, views.paired) if at not in known]
-    shifts = levels.lasting_shifts(times, cuts, SMALLEST_STEP, tail)
+    shifts = levels.lasting_shifts(times, cuts, SMALLEST_STEP, alpha)
     raw = levels.level_shifts(views.raw, list(shifts))
     return [
         _span("step", points, at, at, size)
@@ -177,32 +179,32 @@ def _unpaired_steps(points: Sequence[Point], views: _Views, known: set[int], tai
     ]
 
 
-def _creep(points: Sequence[Point], views: _Views, tail: float) -> list[Mark]:
+def _creep(points: Sequence[Point], views: _Views, alpha: float) -> list[Mark]:
     """The clearest rise over the whole series, its last half or its last quarter."""
     count, covered = len(points), _covered(points)
     starts = [count - count // part for part in (1, 2, 4) if count // part >= _SHORTEST_CREEP]
     found = []
     for start in starts:
         is_paired = fmean(at in covered for at in range(start + 1, count)) >= _MOSTLY
-        for rise, by_pairs in _rises(views, start, is_paired, tail / len(starts)):
+        for rise, by_pairs in _rises(views, start, is_paired, alpha / len(starts)):
             if rise.change >= SMALLEST_CREEP:
-                mark = _span("creep", points, start + 1, count - 1, rise.center)
-                found.append((chance(rise), replace(mark, evidence="paired") if by_pairs else mark))
+                mark = _span("creep", points, start + 1, count - 1, rise.mean)
+                found.append((p_value(rise), replace(mark, evidence="paired") if by_pairs else mark))
     return [min(found, key=lambda each: each[0])[1]] if found else []
 
 
-def _rises(views: _Views, start: int, is_paired: bool, tail: float) -> Iterator[tuple[Estimate, bool]]:
+def _rises(views: _Views, start: int, is_paired: bool, alpha: float) -> Iterator[tuple[Estimate, bool]]:
     """The estimates of a rise that hold, and whether pairs bear each one out."""
     known = [change for change in views.paired[start + 1 :] if change]
     error = math.hypot(LEAST_NOISE, *(change.error for change in known))
-    summed = Estimate(sum(change.center for change in known), error, max(len(known) - 1, 1))
-    if chance(summed) < tail:
+    summed = Estimate(sum(change.mean for change in known), error, max(len(known) - 1, 1))
+    if p_value(summed) < alpha:
         yield summed, True
     raw, steadiest = (levels.rise(times[start:]) for times in (views.raw, views.steadiest))
-    by_pairs = _leans(summed, steadiest.center) and chance(summed) < 0.05
+    by_pairs = _leans(summed, steadiest.mean) and p_value(summed) < 0.05
     # A low sum is no evidence against creep: the gate stops sampling sooner when a change happens to be low.
     needs_pairs = is_paired and views.relative is None
-    if chance(steadiest) < tail and (by_pairs or (not needs_pairs and _leans(raw, steadiest.center))):
+    if p_value(steadiest) < alpha and (by_pairs or (not needs_pairs and _leans(raw, steadiest.mean))):
         yield steadiest, by_pairs
 
 

@@ -1,4 +1,4 @@
-"""Fork parents and their workers, as the gate sees them."""
+"""Fork servers and their workers, as the gate sees them."""
 
 import contextlib
 import shutil
@@ -25,7 +25,7 @@ from regressgate.worker.system import env_without_coverage
 from regressgate.workloads import KINDS
 
 _START_TIMEOUT_S = 300.0  # for importing libraries from a cold disk, which is not the workload's doing
-_MOST_PARENTS = 4
+_MOST_SERVERS = 4
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -47,15 +47,15 @@ class Side:
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """What a parent is made of. Sides with equal recipes share one."""
+class _ServerSpec:
+    """What a parent is made of. Sides with equal specs share one."""
 
     python: str
     preload: tuple[str, ...]
     env: tuple[tuple[str, str], ...]
 
     @classmethod
-    def of(cls, side: Side) -> "_Recipe":
+    def of(cls, side: Side) -> "_ServerSpec":
         workload = side.workload
         modules = (
             *KINDS.load(workload.kind).preload,
@@ -70,14 +70,14 @@ class _Recipe:
         )
 
 
-class _Parent:
-    def __init__(self, recipe: _Recipe, folder: Path) -> None:
-        self._preload: tuple[str, ...] | None = recipe.preload
+class _ForkServerProcess:
+    def __init__(self, spec: _ServerSpec, folder: Path) -> None:
+        self._preload: tuple[str, ...] | None = spec.preload
         self._channel = Channel(folder, lambda: self._process.poll())
         with self._channel.log.open("ab") as log:
             self._process: subprocess.Popen[bytes] = subprocess.Popen(
-                [recipe.python, start.__file__, "fork_server", self._channel.address],
-                env=env_without_coverage() | dict(recipe.env),
+                [spec.python, start.__file__, "fork_server", self._channel.address],
+                env=env_without_coverage() | dict(spec.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -113,8 +113,8 @@ class _Parent:
 class Worker:
     """One live worker process."""
 
-    def __init__(self, side: Side, parent: _Parent, folder: Path, *, wrapped: bool) -> None:
-        self._parent = parent
+    def __init__(self, side: Side, parent: _ForkServerProcess, folder: Path, *, wrapped: bool) -> None:
+        self._server = parent
         self._status: int | None = None
         self._channel = Channel(folder, self._exit_status)
         self._site = Site(side.workload, side.project.root, Path(tempfile.mkdtemp(dir=folder)))
@@ -154,15 +154,15 @@ class Worker:
 
     def kill(self) -> None:
         self._channel.close()
-        if self._parent.alive:
+        if self._server.alive:
             with contextlib.suppress(RegressgateError):
-                self._parent.ask("end", self._pid)
+                self._server.ask("end", self._pid)
         shutil.rmtree(self._site.scratch, ignore_errors=True)
         self._channel.log.unlink()
 
     def _exit_status(self) -> int | None:
         if self._status is None:
-            self._status = self._parent.ask("exit_status", self._pid)
+            self._status = self._server.ask("exit_status", self._pid)
         return self._status
 
 
@@ -173,37 +173,37 @@ class Workers:
         # A socket's path must be short.
         short = None if len(tempfile.gettempdir()) < 60 or sys.platform == "win32" else "/tmp"
         self._folder = Path(tempfile.mkdtemp(prefix="regressgate-", dir=short))
-        self._parents: dict[_Recipe, _Parent] = {}
+        self._servers: dict[_ServerSpec, _ForkServerProcess] = {}
 
     def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.renew_parents()
+        self.renew_fork_servers()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def renew_parents(self) -> None:
+    def renew_fork_servers(self) -> None:
         """Later workers come from fresh parents, and so are independent of the earlier ones."""
-        while self._parents:
-            self._parents.popitem()[1].close()
+        while self._servers:
+            self._servers.popitem()[1].close()
 
     @staticmethod
-    def share_a_parent(sides: Sequence[Side]) -> bool:
-        return len({_Recipe.of(side) for side in sides}) == 1
+    def share_a_fork_server(sides: Sequence[Side]) -> bool:
+        return len({_ServerSpec.of(side) for side in sides}) == 1
 
     @contextlib.contextmanager
     def start(self, side: Side, *, wrapped: bool = True) -> Iterator[Worker]:
         """A worker that will not be profiled need not be `wrapped` by its profiler's command."""
-        worker = Worker(side, self._parent(_Recipe.of(side)), self._folder, wrapped=wrapped)
+        worker = Worker(side, self._server(_ServerSpec.of(side)), self._folder, wrapped=wrapped)
         try:
             worker.enter(side)
             yield worker
         finally:
             worker.kill()
 
-    def _parent(self, recipe: _Recipe) -> _Parent:
-        parent = self._parents.pop(recipe, None)
-        self._parents[recipe] = parent if parent and parent.alive else _Parent(recipe, self._folder)
-        if len(self._parents) > _MOST_PARENTS:
-            self._parents.pop(next(iter(self._parents))).close()
-        return self._parents[recipe]
+    def _server(self, spec: _ServerSpec) -> _ForkServerProcess:
+        parent = self._servers.pop(spec, None)
+        self._servers[spec] = parent if parent and parent.alive else _ForkServerProcess(spec, self._folder)
+        if len(self._servers) > _MOST_SERVERS:
+            self._servers.pop(next(iter(self._servers))).close()
+        return self._servers[spec]

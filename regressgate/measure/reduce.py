@@ -14,7 +14,7 @@ def op_times(profiles: Sequence[Profile], laps: Sequence[Lap], loops: int) -> di
     """Each op's self time per iteration in each round, less the time that other processes took."""
     rounds = [{op.id: op for op in profile.ops} for profile in profiles]
     pieces = {op: _pieces([ops.get(op) for ops in rounds]) for op in {op: 0 for ops in rounds for op in ops}}
-    if any(lap.lost_ns for lap in laps) and all(profile.unit == "ns" for profile in profiles):
+    if any(lap.preempted_ns for lap in laps) and all(profile.unit == "ns" for profile in profiles):
         inside = [piece for own in pieces.values() for piece in own]
         between = [max(lap.wall_ns - sum(piece[at] for piece in inside), 0) for at, lap in enumerate(laps)]
         _return_lost_time([*inside, between], laps)
@@ -34,7 +34,7 @@ def _return_lost_time(pieces: Sequence[list[float]], laps: Sequence[Lap]) -> Non
     best = [min(piece) for piece in pieces]
     long = [piece for piece, least in zip(pieces, best, strict=True) if least > _LONG_NS]
     for at, lap in enumerate(laps):
-        owed = lap.lost_ns
+        owed = lap.preempted_ns
         excess = ((piece[at] - least, piece) for piece, least in zip(pieces, best, strict=True))
         for over, piece in sorted((hit for hit in excess if hit[0] > _SHORTEST_LUMP_NS), reverse=True):
             piece[at] -= min(over, owed)

@@ -11,7 +11,7 @@ import psutil
 from regressgate.measure.machine import choose_cores, pin
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.session import Pace, Session, blaming
-from regressgate.measure.tally import Tally
+from regressgate.measure.tally import Samples
 
 _EXAMINED_PROCESSES = 2  # a side; their work and output must agree to count as exact
 _SHORTEST_STEP_NS = 2e6  # shorter workloads are looped
@@ -27,7 +27,7 @@ class Sampler:
     def __init__(self, workers: Workers, sides: Sequence[Side], loops: int | None = None) -> None:
         """`loops` is a baseline's, so that head is stepped as it was."""
         self.sides = sides
-        self.tallies = [Tally(side.workload) for side in sides]
+        self.tallies = [Samples(side.workload) for side in sides]
         self.seconds = 0.0
         self.pace: Pace | None = None
         self.take_turns = any(side.workload.take_turns for side in sides)
@@ -39,11 +39,11 @@ class Sampler:
         return len(self.tallies[0].samples)
 
     def sample(self, parent: int = 0, *, examine: bool = False) -> None:
-        """One more process on each side. `parent` numbers the fork parents in use."""
+        """One more process on each side. `parent` numbers the fork servers in use."""
         started = time.monotonic()
         examine = examine or self.count < _EXAMINED_PROCESSES
-        if self.count and not self._workers.share_a_parent(self.sides):
-            self._workers.renew_parents()  # or each parent's own bias would be in every pair
+        if self.count and not self._workers.share_a_fork_server(self.sides):
+            self._workers.renew_fork_servers()  # or each parent's own bias would be in every pair
         waiting = random.sample(range(len(self.sides)), len(self.sides))
         cores: list[int] = []
         try:

@@ -51,7 +51,7 @@ class Session:
         self.output: Output | None
         first, self.output = worker.ask("first_iteration", with_output)
         warm: list[Lap] = [first, *(worker.ask("step", 1) for _ in range(warmup - 1))]
-        self.iteration_ns = min(lap.wall_ns - lap.lost_ns for lap in warm)
+        self.iteration_ns = min(lap.wall_ns - lap.preempted_ns for lap in warm)
         self.ready: Ready = self._profiler_says("get_ready")
         self.work: Work | None = self._profiler_says("work") if with_work else None
         self.pause = Pause(self.ready.pid)
@@ -77,7 +77,7 @@ class Session:
     def step(self, pace: Pace) -> None:
         with self.pause.lifted():
             step: Lap = self.worker.ask("step", pace.loops)
-            self._totals.append((step.wall_ns - step.lost_ns) / pace.loops)
+            self._totals.append((step.wall_ns - step.preempted_ns) / pace.loops)
 
     def probe(self) -> None:
         self._probes.append(self._profiler_says("probe"))

@@ -17,7 +17,7 @@ from regressgate.worker.messages import Origins
 _SLOW_IMPORTS_S = 1.0
 
 
-class Tally:
+class Samples:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self.samples: list[Sample] = []

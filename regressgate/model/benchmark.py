@@ -44,7 +44,7 @@ class BenchmarkTest:
 
 
 @dataclass(frozen=True)
-class Listing:
+class CollectedTests:
     """What pytest found in some modules."""
 
     tests: tuple[BenchmarkTest, ...]

@@ -46,16 +46,19 @@ class Calls:
 
 
 @dataclass(frozen=True)
-class Between:
+class PythonGap:
     """The time spent at one place outside any op. It includes the libraries that the line calls."""
 
     place: Place
     ns: float
 
 
+Between = PythonGap  # the name under which add-ons may know it
+
+
 @dataclass(frozen=True)
 class Located:
     calls: tuple[Calls, ...] = ()  # in the order of their first call
-    between: tuple[Between, ...] = ()
+    between: tuple[PythonGap, ...] = ()
     recorded: int = 0  # calls that autograd recorded for a backward pass
     ops_are_functions: bool = False  # then `between` is the same time again, by line

@@ -15,7 +15,7 @@ class Sample:
     ops: Mapping[OpId, tuple[float, ...]] = field(default_factory=dict)  # self times, all the same length
     probe_ns: float | None = None  # the time of fixed work beside it: the machine's speed just then
     peak_bytes: int | None = None
-    parent: int = 0  # samples with the same number come from one fork parent, and are not independent
+    parent: int = 0  # samples with the same number come from one fork server, and are not independent
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class Settings(Rules):
     enabled: bool = True
     build: str | None = None  # a shell command, run once a side
     data: tuple[str, ...] = ()  # files outside git that base may share
-    preload: tuple[str, ...] = ()  # third-party modules for the fork parent to import
+    preload: tuple[str, ...] = ()  # third-party modules for the fork server to import
     tune_heap: bool = True
     take_turns: bool = False  # never have both sides alive at once
 

@@ -17,7 +17,7 @@ class Profiler:
     """How to profile a worker. `open` runs inside it, and the other functions in the gate's process."""
 
     open: Callable[[Subject, Site], Recorder]
-    preload: tuple[str, ...] = ()  # third-party modules for the fork parent to import
+    preload: tuple[str, ...] = ()  # third-party modules for the fork server to import
     check: Callable[[Workload], None] = lambda workload: None  # raises SettingError if a tool is missing
     # Words to put before the worker's command line. With any, the worker is a new interpreter, not a fork.
     wrap: Callable[[Site], list[str]] = lambda site: []

@@ -26,7 +26,7 @@ _TIMES_ONLY = "cProfile records no memory, shapes or stacks. The .prof file hold
 _MOST_CALLERS = 40
 
 
-class _Recorder(Recorder):
+class _FunctionRecorder(Recorder):
     def __init__(self, subject: Subject, site: Site) -> None:
         self._subject = subject
         self._root = site.root
@@ -72,7 +72,7 @@ def _stats(profiler: cProfile.Profile) -> dict[Any, Any]:
     }
 
 
-PROFILER = Profiler(open=_Recorder)
+PROFILER = Profiler(open=_FunctionRecorder)
 
 
 def locate_functions(

@@ -31,7 +31,7 @@ class ExecutorchSubject(Subject):
         """The program loaded again, with the event tracer on."""
 
 
-class _Recorder(Recorder):
+class _EtdumpRecorder(Recorder):
     def __init__(self, subject: ExecutorchSubject, site: Site) -> None:
         self._program = subject.program
         self._traced = subject.traced_program()
@@ -65,7 +65,7 @@ class _Recorder(Recorder):
 def _open(subject: Subject, site: Site) -> Recorder:
     if not isinstance(subject, ExecutorchSubject):
         raise SettingError("profiler", "etdump profiles only `kind: executorch`.")
-    return _Recorder(subject, site)
+    return _EtdumpRecorder(subject, site)
 
 
 PROFILER = Profiler(open=_open)

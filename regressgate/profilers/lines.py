@@ -9,7 +9,7 @@ from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
 
-from regressgate.model.located import Between, Frame, Located, Place
+from regressgate.model.located import Frame, Located, Place, PythonGap
 from regressgate.model.subject import Recorder, Subject
 
 _DEPTH = 12  # frames kept; recursion would make every call a place of its own
@@ -44,9 +44,9 @@ class LineTracer:
             finally:
                 sys.settrace(before)
 
-    def between(self, inside_ops: Mapping[Place, float] | None = None) -> tuple[Between, ...]:
+    def between(self, inside_ops: Mapping[Place, float] | None = None) -> tuple[PythonGap, ...]:
         ops = inside_ops or {}
-        return tuple(Between(place, max(ns - ops.get(place, 0), 0)) for place, ns in self.times.items())
+        return tuple(PythonGap(place, max(ns - ops.get(place, 0), 0)) for place, ns in self.times.items())
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
         code = frame.f_code
@@ -112,7 +112,7 @@ def _without_compiling() -> Iterator[None]:
         yield
 
 
-def python_time(subject: Subject, sources: Mapping[str, str]) -> tuple[Between, ...]:
+def python_time(subject: Subject, sources: Mapping[str, str]) -> tuple[PythonGap, ...]:
     tracer = LineTracer(sources)
     tracer.run(subject.call)
     return tracer.between()

@@ -19,7 +19,7 @@ class TracedSubject(Subject):
     last_profile: Profile | None = None  # of that file, after the last call
 
 
-class _Recorder(Recorder):
+class _TraceRecorder(Recorder):
     def __init__(self, subject: TracedSubject) -> None:
         self._subject = subject
 
@@ -50,7 +50,7 @@ class _Recorder(Recorder):
 def _open(subject: Subject, site: Site) -> Recorder:
     if not isinstance(subject, TracedSubject):
         raise SettingError("profiler", "trace reads the file of a `kind: command`, and this is another kind.")
-    return _Recorder(subject)
+    return _TraceRecorder(subject)
 
 
 PROFILER = Profiler(open=_open)

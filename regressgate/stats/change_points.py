@@ -19,14 +19,14 @@ _PENALTY = 9.0  # lax, since every candidate is then tested by itself
 _MAD_TO_SD = 1.4826
 
 
-def chance(estimate: Estimate) -> float:
+def p_value(estimate: Estimate) -> float:
     """Of an estimate this far above zero when nothing changed."""
-    return float(stdtr(estimate.freedom, -estimate.center / estimate.error))
+    return float(stdtr(estimate.df, -estimate.mean / estimate.error))
 
 
-def chance_either_way(estimate: Estimate) -> float:
+def p_value_either_way(estimate: Estimate) -> float:
     """One tail still: that on the estimate's own side."""
-    return chance(replace(estimate, center=abs(estimate.center)))
+    return p_value(replace(estimate, mean=abs(estimate.mean)))
 
 
 def robust_deviation(values: Sequence[float]) -> float:
@@ -74,37 +74,39 @@ def change_points(times: np.ndarray, changes: Sequence[Estimate | None]) -> list
     """The runs that may start a new level. `changes` are each run's paired ones."""
     if len(times) < 2:
         return []
-    sizes = [change.center / change.error if change else 0.0 for change in changes]
+    sizes = [change.mean / change.error if change else 0.0 for change in changes]
     signal = np.column_stack([(times - times.mean()) / _noise(times), sizes])
     search = ruptures.Binseg(custom_cost=_NothingChanged(), min_size=1, jump=1)
     return [int(at) for at in search.fit_predict(signal, pen=_PENALTY)[:-1]]
 
 
-def lasting_shifts(times: np.ndarray, cuts: list[int], smallest: float, tail: float) -> dict[int, float]:
+def lasting_shifts(times: np.ndarray, cuts: list[int], smallest: float, alpha: float) -> dict[int, float]:
     """The cuts that the times alone bear out, with their sizes. The weakest goes until all the rest hold."""
     cuts = list(cuts)
     while cuts:
         shifts = level_shifts(times, cuts)
         lengths = pairwise(np.diff([0, *cuts, len(times)]))
         weak = [
-            (abs(shift.center) / shift.error, at)
+            (abs(shift.mean) / shift.error, at)
             for at, shift, sides in zip(cuts, shifts, lengths, strict=True)
-            if min(sides) < SHORTEST_LEVEL or abs(shift.change) < smallest or chance_either_way(shift) >= tail
+            if min(sides) < SHORTEST_LEVEL
+            or abs(shift.change) < smallest
+            or p_value_either_way(shift) >= alpha
         ]
         if weak:
             cuts.remove(min(weak)[1])
         elif _is_slope(times, cuts):
             break
         else:
-            return {at: shift.center for at, shift in zip(cuts, shifts, strict=True)}
+            return {at: shift.mean for at, shift in zip(cuts, shifts, strict=True)}
     return {}
 
 
 def level_shifts(times: np.ndarray, cuts: list[int]) -> list[Estimate]:
     levels = np.split(times, cuts)
-    variance, freedom = _lasting_variance(_off_level(times, cuts), len(levels) + len(cuts))
+    variance, df = _lasting_variance(_off_level(times, cuts), len(levels) + len(cuts))
     return [
-        Estimate(float(new.mean() - old.mean()), math.sqrt(variance * (1 / len(old) + 1 / len(new))), freedom)
+        Estimate(float(new.mean() - old.mean()), math.sqrt(variance * (1 / len(old) + 1 / len(new))), df)
         for old, new in pairwise(levels)
     ]
 
@@ -112,8 +114,8 @@ def level_shifts(times: np.ndarray, cuts: list[int]) -> list[Estimate]:
 def rise(times: np.ndarray) -> Estimate:
     """Of a straight line, from the first run to the last."""
     along, size, residuals = _fit_line(times)
-    variance, freedom = _lasting_variance(residuals, 2)
-    return Estimate(size, math.sqrt(variance / float(along @ along)), freedom)
+    variance, df = _lasting_variance(residuals, 2)
+    return Estimate(size, math.sqrt(variance / float(along @ along)), df)
 
 
 def _off_level(times: np.ndarray, cuts: list[int]) -> np.ndarray:
@@ -133,8 +135,8 @@ def _lasting_variance(residuals: np.ndarray, fitted: int) -> tuple[float, float]
     memory = max(float(residuals[1:] @ residuals[:-1]) / squares, 0.0)
     memory = min(memory + (1 + 3 * memory) * fitted / count, 0.95)  # each fitted figure hides some of it
     inflation = (1 + memory) / (1 - memory)
-    freedom = max(count - fitted, 1)
-    return squares / freedom * inflation, max(freedom / inflation, 2)
+    df = max(count - fitted, 1)
+    return squares / df * inflation, max(df / inflation, 2)
 
 
 def _is_slope(times: np.ndarray, cuts: list[int]) -> bool:

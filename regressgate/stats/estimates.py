@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-BUILD_FALSE_ALARMS = 0.01  # the chance that any row of any workload wrongly excludes zero upwards
-ORDINARY_TAIL = 0.025  # one side of the 95% interval by which a row passes
+BUILD_ALPHA = 0.01  # the probability that any row of any workload wrongly excludes zero upwards
+PASS_ALPHA = 0.025  # one side of the 95% interval by which a row passes
 _MAX_LOG = 30.0  # keeps the interval of a hopeless estimate finite
 
 
@@ -14,24 +14,24 @@ _MAX_LOG = 30.0  # keeps the interval of a hopeless estimate finite
 class Estimate:
     """log(head / base), its standard error, and the degrees of freedom of that error."""
 
-    center: float
+    mean: float
     error: float
-    freedom: float
+    df: float
 
     @property
     def change(self) -> float:
-        return math.expm1(self.center)
+        return math.expm1(self.mean)
 
-    def margin(self, tail: float) -> float:
-        """Half the width of the interval, in logs, that leaves the chance `tail` on each side."""
+    def margin(self, alpha: float) -> float:
+        """Half the width of the interval, in logs, that leaves the probability `alpha` on each side."""
         from scipy.special import stdtrit  # a fifth of the import time of scipy.stats
 
-        return min(-float(stdtrit(self.freedom, tail)) * self.error, _MAX_LOG)
+        return min(-float(stdtrit(self.df, alpha)) * self.error, _MAX_LOG)
 
-    def interval(self, tail: float) -> tuple[float, float]:
+    def interval(self, alpha: float) -> tuple[float, float]:
         """As fractions of base."""
-        margin = self.margin(tail)
-        return math.expm1(self.center - margin), math.expm1(self.center + margin)
+        margin = self.margin(alpha)
+        return math.expm1(self.mean - margin), math.expm1(self.mean + margin)
 
 
 def trimmed_mean(values: Sequence[float]) -> Estimate:
@@ -59,10 +59,10 @@ def between_runs(
     `mood` is a further one, as a part of the standard deviation of a run.
     `head_runs` gives the error that head would have with that many runs.
     """
-    freedom = len(base) + len(head) - 2
-    variance = (_squares(base) + _squares(head)) / freedom
+    df = len(base) + len(head) - 2
+    variance = (_squares(base) + _squares(head)) / df
     spread = variance * (1 / len(base) + 1 / (head_runs or len(head)) + mood**2)
-    return _combined(fmean(head) - fmean(base), [(spread, freedom), (drift**2, math.inf)])
+    return _combined(fmean(head) - fmean(base), [(spread, df), (drift**2, math.inf)])
 
 
 def _squares(values: Sequence[float]) -> float:
@@ -70,13 +70,13 @@ def _squares(values: Sequence[float]) -> float:
     return math.fsum((value - mean) ** 2 for value in values)
 
 
-def _combined(center: float, parts: Sequence[tuple[float, float]]) -> Estimate:
+def _combined(mean: float, parts: Sequence[tuple[float, float]]) -> Estimate:
     """Adds (variance, degrees of freedom) parts by Satterthwaite's rule."""
     total = sum(part for part, _ in parts)
-    doubt = sum(part**2 / freedom for part, freedom in parts)
-    return Estimate(center, math.sqrt(total), min(total**2 / doubt, 1e3) if doubt else 1e3)
+    doubt = sum(part**2 / df for part, df in parts)
+    return Estimate(mean, math.sqrt(total), min(total**2 / doubt, 1e3) if doubt else 1e3)
 
 
 def share_of_look(count: int, first: int) -> float:
-    """The part of a tail that a look at `count` samples may spend. From `first` on, the parts add up to 1."""
+    """The part of alpha that a look at `count` samples may spend. From `first` on, they add up to 1."""
     return first / (count * (count + 1))

@@ -45,7 +45,7 @@ class _Processes(msgspec.Struct):
             raise ValueError("its lists of samples differ in length")
 
 
-class _Record(msgspec.Struct):
+class _StoredRecord(msgspec.Struct):
     machine: Machine
     generation: int
     definition: dict[str, Any]
@@ -65,7 +65,7 @@ class BaselineFile(msgspec.Struct):
     type: str
     id: str
     reference: Machine
-    records: list[_Record]
+    records: list[_StoredRecord]
 
     def __post_init__(self) -> None:
         if [record.machine for record in self.records].count(self.reference) != 1:
@@ -82,7 +82,7 @@ def from_file(file: BaselineFile) -> Baseline:
     return Baseline(file.id, reference, tuple(others))
 
 
-def _to_record(record: Record) -> _Record:
+def _to_record(record: Record) -> _StoredRecord:
     evidence = record.evidence
     samples = evidence.samples
     ops: dict[Domain, dict[str, list[int]]] = {}
@@ -96,7 +96,7 @@ def _to_record(record: Record) -> _Record:
         unit=evidence.unit,
         ops=ops,
     )
-    return _Record(
+    return _StoredRecord(
         machine=record.machine,
         generation=record.generation,
         definition=dict(record.definition),
@@ -112,7 +112,7 @@ def _to_record(record: Record) -> _Record:
     )
 
 
-def _from_record(record: _Record) -> Record:
+def _from_record(record: _StoredRecord) -> Record:
     columns = record.processes
     ops = {(domain, name): times for domain, table in columns.ops.items() for name, times in table.items()}
     samples = tuple(

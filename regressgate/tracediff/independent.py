@@ -13,13 +13,13 @@ class IndependentTest(TimeTest):
         self,
         members: Members,
         threshold: float,
-        tail: float,
+        alpha: float,
         peers: Sequence[Members] = (),
         slack: float = SLACK,
     ) -> Timing:
         estimate = self._estimate(members)
         return (
-            decide(estimate, threshold, tail, slack=slack) if estimate else Timing("inconclusive", threshold)
+            decide(estimate, threshold, alpha, slack=slack) if estimate else Timing("inconclusive", threshold)
         )
 
     def surely_faster(self, members: Members) -> bool:
@@ -41,7 +41,7 @@ class ThresholdTest(TimeTest):
         self,
         members: Members,
         threshold: float,
-        tail: float,
+        alpha: float,
         peers: Sequence[Members] = (),
         slack: float = SLACK,
     ) -> Timing:

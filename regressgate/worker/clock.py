@@ -20,7 +20,7 @@ else:
 @dataclass(frozen=True)
 class Lap:
     wall_ns: float
-    lost_ns: float = 0.0  # ready to run while another process had the core; zero when that is not known
+    preempted_ns: float = 0.0  # ready to run while another process had the core; zero when that is not known
 
 
 def lap(function: Callable[[], object], loops: int = 1) -> Lap:
@@ -55,4 +55,4 @@ class Probes:
         for probe, loops in self._probes:
             probe()  # what the workload left in the caches must not count
             laps.append(lap(probe, loops))
-        return geometric_mean(each.wall_ns - each.lost_ns for each in laps)
+        return geometric_mean(each.wall_ns - each.preempted_ns for each in laps)

@@ -28,8 +28,8 @@ def _positions(size: int, most: int) -> list[int]:
     """The same on every Python: only `random()` is promised never to change. One from each stretch."""
     if size <= most:
         return list(range(size))
-    chance = random.Random(size)
-    inner = (int((stretch + chance.random()) * size / most) for stretch in range(1, most - 1))
+    rng = random.Random(size)
+    inner = (int((stretch + rng.random()) * size / most) for stretch in range(1, most - 1))
     return sorted({0, *inner, size - 1})
 
 

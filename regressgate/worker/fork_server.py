@@ -18,7 +18,7 @@ from regressgate.worker import server, system
 from regressgate.worker.messages import serve
 
 
-class Parent:
+class ForkServer:
     def __init__(self) -> None:
         self._live: set[int] = set()
         self._spawned: dict[int, subprocess.Popen[bytes]] = {}
@@ -105,7 +105,7 @@ def _children() -> list[int]:
 
 def run(address: str) -> None:
     system.adopt_orphans(True)
-    parent = Parent()
+    parent = ForkServer()
     try:
         serve(address, parent)
     finally:

@@ -16,9 +16,9 @@ _SPARE_BYTES = 24 << 20  # under the mmap threshold, so it stays in the heap whe
 
 def shuffle() -> list[bytearray]:
     """Leave holes of random size in the C heap and in Python's. Keep the result alive."""
-    chance = random.Random()
-    blocks = [bytearray(int(2 ** chance.uniform(3, 15))) for _ in range(chance.randint(300, 600))]
-    return [block for block in blocks if chance.random() < 0.6]
+    rng = random.Random()
+    blocks = [bytearray(int(2 ** rng.uniform(3, 15))) for _ in range(rng.randint(300, 600))]
+    return [block for block in blocks if rng.random() < 0.6]
 
 
 def keep_freed_pages() -> None:

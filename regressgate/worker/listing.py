@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from regressgate.model.benchmark import BenchmarkTest, Listing
+from regressgate.model.benchmark import BenchmarkTest, CollectedTests
 from regressgate.worker import system
 from regressgate.worker.imports import enter_side
 from regressgate.worker.inner_pytest import InnerPytest
@@ -81,7 +81,9 @@ def run(address: str) -> None:
     lister = _Lister(request)
     lister.run([request.start], request.job.site.scratch)
     if lister.tests is not None:
-        listing = Listing(tuple(lister.tests), lister.uncollected, frozenset(lister.imported), _torch_users())
+        listing = CollectedTests(
+            tuple(lister.tests), lister.uncollected, frozenset(lister.imported), _torch_users()
+        )
         request.answer.write_bytes(pickle.dumps(listing))
     sys.stdout.flush()
     sys.stderr.flush()

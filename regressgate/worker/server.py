@@ -187,7 +187,7 @@ class Server:
             taken = self._lap(function, 1)
             own_ns = self._subject.own_time_ns()
             laps.append(taken if own_ns is None else Lap(own_ns))
-        return Lap(sum(each.wall_ns for each in laps), sum(each.lost_ns for each in laps))
+        return Lap(sum(each.wall_ns for each in laps), sum(each.preempted_ns for each in laps))
 
 
 def _is_users(file: str, job: Job) -> bool:

@@ -26,7 +26,7 @@ class Kind:
     params: type | None = None  # a frozen dataclass, annotated from `model.fields`; None takes any mapping
     takes: tuple[str, ...] = ()  # of KIND_KEYS
     needs: tuple[str, ...] = ()  # of `takes`
-    preload: tuple[str, ...] = ()  # third-party modules for the fork parent to import
+    preload: tuple[str, ...] = ()  # third-party modules for the fork server to import
     # Raises SettingError for a missing file or library. Runs after `build`, before anything is measured.
     check: Callable[[Workload, Path], None] = lambda workload, root: None
     # The input files that the workload names, relative to the root. Base shares those that git lacks.

@@ -8,7 +8,7 @@ import pytest
 from regressgate.causes.edits import Change
 from regressgate.causes.rank import Seen, explain
 from regressgate.causes.wording import describe
-from regressgate.model.located import Between, Calls, Frame, Input, Located, Place
+from regressgate.model.located import Calls, Frame, Input, Located, Place, PythonGap
 from regressgate.model.report import Comparison, Row
 from regressgate.model.work import OpWork, Work
 
@@ -202,7 +202,7 @@ def test_a_lost_no_grad_is_found_where_it_was():
 
 def test_time_between_ops_names_the_function_and_is_held_to_the_measured_growth():
     def side(helper_ms):
-        return Located((calls("aten::mm", 4),), (Between(at(4), MS), Between(at(8, 6), helper_ms * MS)))
+        return Located((calls("aten::mm", 4),), (PythonGap(at(4), MS), PythonGap(at(8, 6), helper_ms * MS)))
 
     (cause,) = causes(side(1), side(50), comparison=verdict(total=(10, 14)))
     assert (cause.op, cause.line) == (None, 8)
@@ -212,7 +212,7 @@ def test_time_between_ops_names_the_function_and_is_held_to_the_measured_growth(
 
 def test_one_interrupted_capture_is_outvoted():
     def side(*times):
-        return Seen([Located(between=(Between(at(4), ms * MS),)) for ms in times], {"model.py": SOURCE})
+        return Seen([Located(between=(PythonGap(at(4), ms * MS),)) for ms in times], {"model.py": SOURCE})
 
     assert not explain(verdict(), side(1, 1), side(30, 1))
 

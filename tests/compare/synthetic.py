@@ -58,13 +58,13 @@ class Code:
             **{n: replace(self.ops[n], ms=self.ops[n].ms * factor) for n in names or self.ops}
         )
 
-    def sample(self, chance, parent=0, shared=1.0):
+    def sample(self, rng, parent=0, shared=1.0):
         def noisy(ms):
-            return ms * MS * self.machine * shared * math.exp(chance.gauss(0, self.noise))
+            return ms * MS * self.machine * shared * math.exp(rng.gauss(0, self.noise))
 
         ops = {(op.domain, name): (noisy(op.ms),) for name, op in self.ops.items()}
         total = sum(times[0] for times in ops.values()) + noisy(self.between_ms)
-        return Sample((total,), ops, noisy(0.1), self.peak + chance.randrange(MIB), parent)
+        return Sample((total,), ops, noisy(0.1), self.peak + rng.randrange(MIB), parent)
 
     def evidence(self, samples):
         whole = sum(op.ms for op in self.ops.values()) + self.between_ms
@@ -77,12 +77,12 @@ class Code:
 
 
 def paired(base, head, rules=None, *, seed=0, most=40, **options):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     old, new, failed_at = [], [], 0
     while True:
-        moment = math.exp(chance.gauss(0, 0.2))  # both sides meet the same machine
-        old.append(replace(base, machine=head.machine).sample(chance, shared=moment))
-        new.append(head.sample(chance, shared=moment))
+        moment = math.exp(rng.gauss(0, 0.2))  # both sides meet the same machine
+        old.append(replace(base, machine=head.machine).sample(rng, shared=moment))
+        new.append(head.sample(rng, shared=moment))
         if len(new) < min(PAIRS_TO_PASS, most):
             continue
         test = PairedTest(old, new, last_look=len(new) == most)
@@ -93,11 +93,11 @@ def paired(base, head, rules=None, *, seed=0, most=40, **options):
 
 
 def stored(base, head, rules=None, *, seed=0, **options):
-    chance = random.Random(seed)
+    rng = random.Random(seed)
 
     def run(code, parent):
-        shared = math.exp(chance.gauss(0, code.noise))
-        return [code.sample(chance, parent, shared) for _ in range(2)]
+        shared = math.exp(rng.gauss(0, code.noise))
+        return [code.sample(rng, parent, shared) for _ in range(2)]
 
     old, new = [sample for parent in range(8) for sample in run(base, parent)], []
     for parent in range(MOST_HEAD_RUNS):

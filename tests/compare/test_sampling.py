@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from regressgate.compare.diff import Diff
-from regressgate.compare.paired import PairedTest, smallest_provable, tail_at
+from regressgate.compare.paired import PairedTest, alpha_at, smallest_provable
 from regressgate.compare.plan import plan_rows
 from regressgate.compare.stored import StoredTest
 from regressgate.compare.timing import decide, slack_for
@@ -19,7 +19,7 @@ from tests.compare.exact import A, B, paired, runs, side, stored
 
 
 def test_a_look_spends_what_the_manual_says():
-    assert [tail_at(pairs, 1.0) for pairs in (7, 8, 20)] == pytest.approx([0.2, 6.4 / 72, 6.4 / 420])
+    assert [alpha_at(pairs, 1.0) for pairs in (7, 8, 20)] == pytest.approx([0.2, 6.4 / 72, 6.4 / 420])
 
 
 def test_the_builds_false_alarms_are_shared_over_workloads_rows_and_looks():
@@ -143,7 +143,7 @@ def test_stored_times_alarm_on_two_runs_and_spend_a_fifth_of_the_tail_on_each_lo
     assert StoredTest(base[:1], runs(5, a=2)).test(None, 0.05, 0.005).estimate is None
     assert StoredTest(base, ()).test(None, 0.05, 0.005).estimate is None
     found = StoredTest(base[:2], runs(2, a=2)).test(None, 0.05, 0.005)
-    assert (found.verdict, found.tail, found.estimate.change) == ("regressed", 0.001, pytest.approx(1))
+    assert (found.verdict, found.alpha, found.estimate.change) == ("regressed", 0.001, pytest.approx(1))
 
 
 def test_processes_of_one_parent_are_one_run():
@@ -160,11 +160,11 @@ def test_a_stored_threshold_is_what_the_best_view_can_prove_whatever_heads_noise
     assert threshold(0.1, 0, [B]) == pytest.approx(math.expm1(3.098 * 0.015), rel=1e-3)
     best = between_runs([0.1, -0.1] * 4, [0], 0.02, head_runs=5)
     assert best.error == pytest.approx(math.sqrt(0.08 / 7 * (1 / 8 + 1 / 5) + 0.02**2))
-    assert threshold(0.1, 0) == pytest.approx(replace(best, freedom=best.freedom + 4).interval(0.001)[1])
+    assert threshold(0.1, 0) == pytest.approx(replace(best, df=best.df + 4).interval(0.001)[1])
 
 
 def test_the_smallest_provable_change_is_a_t_interval_on_the_kept_pairs():
-    expected = Estimate(0, 0.06 / math.sqrt(12), 7).interval(tail_at(12, 0.001))[1]
+    expected = Estimate(0, 0.06 / math.sqrt(12), 7).interval(alpha_at(12, 0.001))[1]
     assert smallest_provable(12, 0.06, 0.001) == pytest.approx(expected)
 
 
@@ -296,10 +296,10 @@ def test_the_peers_move_is_the_median_of_each_ones_own():
     assert (found.verdict, found.estimate.change) == ("regressed", pytest.approx(0.25))
 
 
-@pytest.mark.parametrize("tail", [5e-3, 5e-6])
+@pytest.mark.parametrize("alpha", [5e-3, 5e-6])
 @pytest.mark.parametrize(("head", "suspect"), [(1.047, False), (1.049, True)])
-def test_a_hint_asks_for_a_paired_run_however_large_the_build(head, suspect, tail):
-    assert StoredTest(runs(8, a=1), runs(1, a=head)).test(None, 0.01, tail).suspect == suspect
+def test_a_hint_asks_for_a_paired_run_however_large_the_build(head, suspect, alpha):
+    assert StoredTest(runs(8, a=1), runs(1, a=head)).test(None, 0.01, alpha).suspect == suspect
 
 
 def test_a_view_over_the_threshold_that_holds_zero_stops_a_stored_alarm():

@@ -5,7 +5,7 @@ import math
 import random
 from datetime import datetime, timedelta
 
-from regressgate.history.model import Measured, Reading, Run
+from regressgate.history.model import Measured, Reading, RecordedRun
 from regressgate.history.timelines import timelines
 
 OPS = {"aten::addmm": 4e6, "aten::bmm": 2e6, "aten::gelu": 1e6, "aten::add": 5e5}
@@ -45,7 +45,7 @@ def history(code=None, *, seed=0, commits=60, base=lambda commit: commit - 1, ma
         )
         date = f"{datetime(2026, 1, 1) + timedelta(hours=commit):%Y-%m-%dT%H:%M:%SZ}"
         about = {"subject": f"Change {commit}", "committed": date, "recorded": date}
-        runs.append(Run(commit=commit_id(commit), machine="cpu A", workloads=(workload,), **about))
+        runs.append(RecordedRun(commit=commit_id(commit), machine="cpu A", workloads=(workload,), **about))
     return runs
 
 

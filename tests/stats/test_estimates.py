@@ -5,14 +5,14 @@ import numpy
 import pytest
 from scipy import stats
 
-from regressgate.compare.paired import PAIRS_TO_ALARM, pairs_to_prove, smallest_provable, tail_at
+from regressgate.compare.paired import PAIRS_TO_REGRESS, alpha_at, pairs_to_prove, smallest_provable
 from regressgate.compare.timing import decide
 from regressgate.stats.estimates import Estimate, between_runs, trimmed_mean, welch
 
 
 def values(seed, count, mean=0.0):
-    chance = random.Random(seed)
-    return [chance.gauss(mean, 0.05) for _ in range(count)]
+    rng = random.Random(seed)
+    return [rng.gauss(mean, 0.05) for _ in range(count)]
 
 
 def test_five_values_give_students_interval():
@@ -24,9 +24,9 @@ def test_five_values_give_students_interval():
 def test_the_trimmed_mean_is_scipys_and_ignores_an_outlier():
     sample = [*values(1, 11), 5.0]
     estimate = trimmed_mean(sample)
-    assert estimate.center == pytest.approx(stats.trim_mean(sample, 1 / 6))
+    assert estimate.mean == pytest.approx(stats.trim_mean(sample, 1 / 6))
     assert estimate == trimmed_mean([*sample[:-1], 500.0])
-    assert estimate.freedom == 7
+    assert estimate.df == 7
     winsorised = stats.mstats.winsorize(numpy.array(sample), (1 / 6, 1 / 6))
     assert estimate.error == pytest.approx(math.sqrt(winsorised.var() * 12 / (8 * 7)))
 
@@ -35,17 +35,17 @@ def test_welch_agrees_with_scipy():
     base, head = values(2, 6), values(3, 9, 0.1)
     expected = stats.ttest_ind(head, base, equal_var=False)
     estimate = welch(base, head)
-    assert (estimate.center / estimate.error, estimate.freedom) == pytest.approx((expected[0], expected.df))
+    assert (estimate.mean / estimate.error, estimate.df) == pytest.approx((expected[0], expected.df))
 
 
 def test_runs_are_pooled_and_drift_widens_them():
     base, head = values(4, 8), values(5, 2, 0.1)
     plain = between_runs(base, head, drift=0)
-    assert plain.center / plain.error == pytest.approx(stats.ttest_ind(head, base).statistic)
+    assert plain.mean / plain.error == pytest.approx(stats.ttest_ind(head, base).statistic)
     assert between_runs(base, head, drift=0.03).error == pytest.approx(math.hypot(plain.error, 0.03))
     of_a_run = plain.error / math.sqrt(1 / 8 + 1 / 2)
     moody = between_runs(base, head, drift=0, mood=0.5)
-    assert (moody.error, moody.freedom) == pytest.approx((math.hypot(plain.error, of_a_run / 2), 8))
+    assert (moody.error, moody.df) == pytest.approx((math.hypot(plain.error, of_a_run / 2), 8))
 
 
 @pytest.mark.parametrize("count", [4, 8, 13, 30])
@@ -55,7 +55,7 @@ def test_intervals_cover_as_often_as_they_claim(count):
 
 
 def test_all_looks_together_spend_no_more_than_the_tail():
-    spent = tail_at(3, 1.0) + sum(tail_at(pairs, 1.0) for pairs in range(PAIRS_TO_ALARM, 5000))
+    spent = alpha_at(3, 1.0) + sum(alpha_at(pairs, 1.0) for pairs in range(PAIRS_TO_REGRESS, 5000))
     assert 0.99 < spent <= 1
 
 

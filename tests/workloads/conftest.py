@@ -15,7 +15,7 @@ from regressgate.workloads import KINDS
 _numbers = itertools.count()
 
 
-class Bench:
+class RunContext:
     def __init__(self, root, monkeypatch):
         self.root = root
         self._monkeypatch = monkeypatch
@@ -61,4 +61,4 @@ def bench(tmp_path, monkeypatch):
     root.mkdir()
     monkeypatch.chdir(root)
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    return Bench(root, monkeypatch)
+    return RunContext(root, monkeypatch)

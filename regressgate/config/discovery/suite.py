@@ -20,7 +20,7 @@ from regressgate.model.benchmark import (
     BENCHMARK_KIND,
     BenchmarkParams,
     BenchmarkTest,
-    Listing,
+    CollectedTests,
     Problem,
     failed,
 )
@@ -91,7 +91,7 @@ def find_suite(project: Project, threshold: float | None = None) -> Suite:
     return Suite(tuple(workloads.values()), markers, project.root, listed, tuple(notes))
 
 
-def _stand_ins(listing: Listing, files: list[str]) -> Iterator[Workload]:
+def _stand_ins(listing: CollectedTests, files: list[str]) -> Iterator[Workload]:
     for file in files:
         for path, problem in listing.uncollected.items():
             if PurePosixPath(file).is_relative_to(path):
@@ -131,7 +131,9 @@ def _node(value: object, line: int) -> Node:
     return Node("" if value is None else str(value), line, quoted=isinstance(value, str))
 
 
-def list_tests(project: Project, start: Path, files: Sequence[Path], late_askers: frozenset[str]) -> Listing:
+def list_tests(
+    project: Project, start: Path, files: Sequence[Path], late_askers: frozenset[str]
+) -> CollectedTests:
     """`start` is a searched path that holds `files`. A run asks this of each side often, and pays once."""
     return _remembered(project, start, tuple((file, read_source(file)) for file in files), late_askers)
 
@@ -139,23 +141,23 @@ def list_tests(project: Project, start: Path, files: Sequence[Path], late_askers
 @functools.lru_cache(maxsize=32)
 def _remembered(
     project: Project, start: Path, contents: tuple[tuple[Path, bytes], ...], late_askers: frozenset[str]
-) -> Listing:
+) -> CollectedTests:
     files = [file for file, _ in contents]
     crashed: dict[str, Problem] = {}
     while files:
         found = _ask(project, start, files, late_askers)
-        if isinstance(found, Listing):
+        if isinstance(found, CollectedTests):
             return replace(found, uncollected={**found.uncollected, **crashed})
         problem, importing = found
         blamed = [importing] if importing in files else files
         crashed |= {project.shown(file): problem for file in blamed}
         files = [file for file in files if file not in blamed]
-    return Listing((), crashed)
+    return CollectedTests((), crashed)
 
 
 def _ask(
     project: Project, start: Path, files: Sequence[Path], late_askers: frozenset[str]
-) -> Listing | tuple[Problem, Path]:
+) -> CollectedTests | tuple[Problem, Path]:
     """The listing, or why there is none and the module that was being imported."""
     with tempfile.TemporaryDirectory(prefix="regressgate-") as folder:
         request, trail, answer, log = (Path(folder, name) for name in ("request", "trail", "answer", "log"))
@@ -165,7 +167,7 @@ def _ask(
         trail.touch()
         status = _run(request, log)
         if answer.exists():
-            listing: Listing = pickle.loads(answer.read_bytes())
+            listing: CollectedTests = pickle.loads(answer.read_bytes())
             return listing
         output = log.read_bytes().decode(errors="replace").partition("\nExtension modules:")[0]
         if status is None:

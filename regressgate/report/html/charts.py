@@ -39,7 +39,7 @@ _WORK = {"calls": "calls", "elements": "inputs", "flops": "FLOPs", "memory": "me
 
 
 @dataclass(frozen=True)
-class Mark:
+class ChangeMark:
     """One row on an axis of changes. A part that the row lacks is None."""
 
     estimate: float | None
@@ -67,9 +67,9 @@ class ChangeAxis:
         )
         return _position((point - low) / (high - low))
 
-    def mark(self, row: Row) -> Mark:
+    def mark(self, row: Row) -> ChangeMark:
         low, high = sorted(row.interval or (row.change or 0.0,) * 2)
-        return Mark(
+        return ChangeMark(
             None if row.change is None else self.at(row.change),
             None if row.threshold is None or row.threshold > self._high else self.at(row.threshold),
             (self.at(low), self.at(high)) if row.interval else None,
@@ -121,7 +121,7 @@ def _importance(row: Row) -> tuple[int, bool, float]:
 
 
 @dataclass(frozen=True)
-class Samples:
+class SampleChart:
     """Each pair is base's, then head's."""
 
     dots: tuple[list[float], list[float]]
@@ -130,7 +130,7 @@ class Samples:
     ends: tuple[str, str]  # the labels of the axis
 
 
-def samples(comparison: Comparison) -> Samples | None:
+def samples(comparison: Comparison) -> SampleChart | None:
     every = [value for side in comparison.totals for value in side]
     if not every:
         return None
@@ -147,7 +147,7 @@ def samples(comparison: Comparison) -> Samples | None:
         return units.counted(len(side), "sample") + middle
 
     base, head = comparison.totals
-    return Samples(
+    return SampleChart(
         ([at(value) for value in base], [at(value) for value in head]),
         (at(median(base)) if base else None, at(median(head)) if head else None),
         (summary(base), summary(head)),

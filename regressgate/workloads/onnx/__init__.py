@@ -43,7 +43,7 @@ def _without_telemetry() -> None:
 
 
 def _check(workload: Workload, root: Path) -> None:
-    _without_telemetry()  # the fork parent inherits it
+    _without_telemetry()  # the fork server inherits it
     params: OnnxParams = workload.params
     if missing := [name for name in ("onnx", "onnxruntime") if not find_spec(name)]:
         raise SettingError("kind", f"onnx workloads need more packages: pip install {' '.join(missing)}")

@@ -31,7 +31,7 @@ _KERNELS: dict[Operation, Callable[..., Tensor]] = {
 }
 
 
-class Kernel(torch.nn.Module):
+class SparseOp(torch.nn.Module):
     """One kernel as a module, which is what a `backend` takes."""
 
     def __init__(self, op: Operation) -> None:
@@ -42,10 +42,10 @@ class Kernel(torch.nn.Module):
         return self.function(*operands)
 
 
-def build(params: SparseParams, device: torch.device) -> tuple[Kernel, tuple[Tensor, ...]]:
+def build(params: SparseParams, device: torch.device) -> tuple[SparseOp, tuple[Tensor, ...]]:
     """The module and its inputs, once torch has shown that it has this combination."""
     warnings.filterwarnings("ignore", "Sparse .* tensor support is in beta state")
-    kernel = Kernel(params.op).eval()
+    kernel = SparseOp(params.op).eval()
     _try_small(kernel, params, device)
     return kernel, operands(params)
 
@@ -83,7 +83,7 @@ def operands(params: SparseParams) -> tuple[Tensor, ...]:
     return sparse(m, k, left), sparse(*((k, n) if params.op == "matmul" else (m, k)), right)
 
 
-def _try_small(kernel: Kernel, params: SparseParams, device: torch.device) -> None:
+def _try_small(kernel: SparseOp, params: SparseParams, device: torch.device) -> None:
     """Run the combination on a few values, against dense torch."""
     what = f"{params.op} of {' and '.join(params.layouts)} {params.dtype} tensors on {device.type}"
     try:

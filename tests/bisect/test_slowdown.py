@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from regressgate.bisect.trials import symptoms
+from regressgate.bisect.trials import slowdowns
 from regressgate.compare.judge import judge
 from regressgate.compare.paired import PairedTest
 from regressgate.model.sample import Evidence, Sample
@@ -28,7 +28,7 @@ def side(seed, pairs=12, peak=1e8, **changed):
 def followed(**slow):
     good, bad = side(0), side(1, **slow)
     comparison = judge("model", Rules(), good, bad, PairedTest(good.samples, bad.samples)).comparison
-    return symptoms(comparison, Rules(), good, bad)[0]
+    return slowdowns(comparison, Rules(), good, bad)[0]
 
 
 @pytest.mark.parametrize(
@@ -41,18 +41,20 @@ def followed(**slow):
     ],
 )
 def test_three_pairs_tell_a_commit_with_the_slowdown_from_one_without(slow, row):
-    symptom = followed(**slow)
-    assert (symptom.row.name, symptom.row.metric) == row
-    same, slower = (symptom.between(side(2, 3), side(3, 3, **changed)) for changed in ({}, slow))
-    assert same.center < symptom.size / 2 < slower.center
-    assert [symptom.is_placed(estimate, 3, careful=False) for estimate in (same, slower)] == [True, True]
+    slowdown = followed(**slow)
+    assert (slowdown.row.name, slowdown.row.metric) == row
+    same, slower = (slowdown.between(side(2, 3), side(3, 3, **changed)) for changed in ({}, slow))
+    assert same.mean < slowdown.size / 2 < slower.mean
+    assert [slowdown.is_placed(estimate, 3, careful=False) for estimate in (same, slower)] == [True, True]
 
 
 def test_a_commit_halfway_is_not_placed_and_a_time_is_not_confirmed_by_three_pairs():
-    symptom = followed(gelu=(1.15e6, 2))
-    assert not symptom.is_placed(symptom.between(side(2, 3), side(3, 3, gelu=(1.07e6, 2))), 3, careful=False)
+    slowdown = followed(gelu=(1.15e6, 2))
+    assert not slowdown.is_placed(
+        slowdown.between(side(2, 3), side(3, 3, gelu=(1.07e6, 2))), 3, careful=False
+    )
     answers = [
-        symptom.is_shown(symptom.between(side(2, pairs), side(3, pairs, gelu=(time, 2))), pairs, 1 / 3)
+        slowdown.is_shown(slowdown.between(side(2, pairs), side(3, pairs, gelu=(time, 2))), pairs, 1 / 3)
         for pairs, time in ((3, 1.15e6), (6, 1.15e6), (6, 1e6))
     ]
     assert answers == [None, True, False]
