@@ -16,46 +16,50 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count
 from pathlib import Path
 from statistics import median
 
 from tabulate import tabulate
 
+from regressgate.compare.designs import PairedDesign
+from regressgate.compare.findings import Judgement
 from regressgate.compare.judge import judge
-from regressgate.compare.paired import PairedTest
-from regressgate.compare.timing import rounds, typical
 from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
 from regressgate.gate.context import open_context
-from regressgate.gate.pairs import wants_more
 from regressgate.history.model import Mark, RecordedRun
 from regressgate.history.record import measured
 from regressgate.history.timelines import timelines
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
-from regressgate.model.report import FAILURES, Comparison
-from regressgate.model.sample import Evidence, Sample
-from regressgate.model.workload import Rules
+from regressgate.model.metric import TIME
+from regressgate.model.report import Comparison
+from regressgate.model.sample import TOTAL_TIME, Evidence, Quantity, Sample, typical
+from regressgate.model.workload import Rules, Settings
+from regressgate.report.comparison import to_comparison
+from regressgate.stats.stopping import PairLimits, sample_pairs
 
 NOISE = Path(__file__).with_name("history_noise.json")
 _OPS = 5
-_LOOKS = (4, 8, 12, 18, 27, 40, 60, 90)  # pairs; the last is about what the default budget allows
+_MOST_PAIRS = 90  # about what the default budget allows
 
 
 def record(path: Path, pairs: int) -> None:
     """Keeps each pair's base times and its ratios, which is all that the gate takes from a pair."""
     project = find_project(Path(__file__).parent)
     workload = load_workloads(project).one("transformer")
-    with open_context(project, lambda doing, done: None) as bench:
-        sampler = Sampler(bench.workers, [bench.sides.head(workload)] * 2)
+    with open_context(project, lambda doing, done: None) as context:
+        sampler = Sampler(context.workers, [context.sides.head(workload)] * 2)
         for _ in range(pairs):
             sampler.sample()
-    base, head = (tally.samples for tally in sampler.tallies)
-    ops = sorted(base[0].ops, key=lambda op: -typical(base, [op]))[:_OPS]
+    base, head = (side.samples for side in sampler.taken)
+    ops = sorted(base[0].ops, key=lambda op: -typical(base, Quantity(TIME, (op,))))[:_OPS]
     lines = []
     for old, new in zip(base, head, strict=True):
-        rows = [(rounds(old, row), rounds(new, row)) for row in (None, *([op] for op in ops))]
+        rows = [
+            (old.rounds(row), new.rounds(row)) for row in (TOTAL_TIME, *(Quantity(TIME, (op,)) for op in ops))
+        ]
         times = [(median(a), median(y / x for x, y in zip(a, b, strict=True))) for a, b in rows]
         lines.append(json.dumps([[round(time), round(time * ratio)] for time, ratio in times]))
     about = json.dumps({"format": 1, "machine": str(this_machine()), "ops": ops})
@@ -74,8 +78,8 @@ def replay(noise: dict, rng: random.Random, commits: int, row: int, slowness: Sl
 
     def sample(times: list[float], commit: int) -> Sample:
         added = [time * (slowness(commit) - 1) if row in (0, at) else 0 for at, time in enumerate(times)]
-        own = {op: (time + more,) for op, time, more in zip(ops, times[1:], added[1:], strict=True)}
-        return Sample((times[0] + added[row],), own)
+        own = {(TIME, op): (time + more,) for op, time, more in zip(ops, times[1:], added[1:], strict=True)}
+        return Sample({(TIME, None): (times[0] + added[row],)} | own)
 
     def samples(commit: int) -> Iterator[tuple[Sample, Sample]]:
         for pair in pairs:
@@ -101,19 +105,19 @@ def commit_id(number: int) -> str:
 
 
 def _gate(samples: Iterator[tuple[Sample, Sample]]) -> Comparison:
-    """Looks less often than the gate, which looks after each pair: judging is most of the time here."""
-    base, head, failed_at = [], [], 0
-    for pairs in _LOOKS:
-        for old, new in islice(samples, pairs - len(head)):
-            base.append(old)
-            head.append(new)
-        is_last = pairs == _LOOKS[-1]
-        sides = (Evidence(tuple(base)), Evidence(tuple(head)))
-        judgement = judge("model", Rules(), *sides, PairedTest(base, head, last_look=is_last))
-        failed_at = (failed_at or len(head)) if judgement.comparison.verdict in FAILURES else 0
-        if not wants_more(judgement, pairs, failed_at):
-            break
-    return judgement.comparison
+    base, head = [], []
+
+    def take() -> float:
+        old, new = next(samples)
+        base.append(old)
+        head.append(new)
+        return 0
+
+    def look(is_last: bool) -> Judgement:
+        design = PairedDesign(base, head, last_look=is_last)
+        return judge(Rules(), Evidence(tuple(base)), Evidence(tuple(head)), design)
+
+    return to_comparison("model", sample_pairs(take, look, PairLimits(Settings.budget, most=_MOST_PAIRS)))
 
 
 def unpaired(runs: list[RecordedRun]) -> list[RecordedRun]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from regressgate.config.quantities import parse_percent
+from regressgate.model.device import device_named
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Domain, Profile
 from regressgate.model.report import Comparison
@@ -51,12 +52,8 @@ def profile(
         raise RegressgateError(
             "`profile` takes the function to call: `profile(step)`, not `profile(step())`."
         )
-    subject: Subject = FunctionSubject(function, None, Finisher())
-    if device != "cpu":
-        from regressgate.workloads.python.torch_device import on_device, require_device
-
-        require_device(device)
-        subject = on_device(subject, device)
+    device_named(device).open()
+    subject = device_named(device).attach(FunctionSubject(function, None, Finisher()))
 
     def repeat(call: Callable[[], object]) -> None:
         for _ in range(iterations):

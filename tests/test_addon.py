@@ -1,11 +1,15 @@
 """The example add-on, installed by pip and used through the public commands."""
 
+import csv
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from regressgate.report.units import quantity
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "sql-addon"
 SETUP = """
@@ -55,6 +59,46 @@ def test_its_kind_and_profiler_gate_a_change(shop, against):
     slower = shop.gate(against=against)
     assert (slower.status, slower.verdicts) == (1, {"shop": "regressed"}), slower.text
     assert "lookup" in regressed_ops(slower)
+
+
+@pytest.mark.parametrize("against", ["main", None], ids=["paired", "stored"])
+def test_its_higher_is_better_metric_is_sampled_judged_stored_and_shown(shop, against):
+    shop.declare(shop=WORKLOAD | {"threshold": "100000000%"})  # so that the metric alone can fail it
+    assert shop.cli("update-baseline").status == 0
+    shutil.copy(shop.root / "baselines/shop.json", shop.temp / "fast.json")
+    shop.commit()
+    lose_the_index(shop)
+    if against is None:
+        shutil.rmtree(shop.root / ".git")  # or a paired run would take over from the stored values
+    outcome = shop.gate(against=against)
+    found = outcome.workload("shop")
+    (row,) = found["figures"]
+    assert (outcome.status, found["verdict"], regressed_ops(outcome)) == (1, "regressed", []), outcome.text
+    assert [row[key] for key in ("name", "unit", "better", "verdict")] == [
+        "throughput",
+        "queries/s",
+        "higher",
+        "regressed",
+    ]
+    assert row["head"] < row["base"] / 2
+    assert row["interval"][0] <= row["change"] <= row["interval"][1] < 0
+    pages = [
+        (shop.root / "regressgate-report" / name).read_text("utf-8") for name in ("report.md", "report.html")
+    ]
+    for text in (outcome.stdout, *pages):
+        assert "throughput" in text
+        assert quantity(row["head"], "queries/s") in text
+
+    assert shop.cli("accept", "shop", "--reason", "No index.").status == 0
+    assert shop.gate(against=against).verdicts == {"shop": "accepted"}
+
+    assert shop.cli("update-baseline").status == 0
+    (figure,) = json.loads(shop.cli("show", "baselines/shop.json", "--format=json").stdout)["figures"]
+    assert (figure["name"], figure["value"] < row["base"] / 2) == ("throughput", True)
+    files = [shop.temp / "fast.json", "baselines/shop.json"]
+    for sides, verdict in ((files, "regressed"), (files[::-1], "improved")):
+        table = csv.DictReader(shop.cli("diff", *sides, "--format=csv").stdout.splitlines())
+        assert [each["verdict"] for each in table if each["op"] == "throughput"] == [verdict]
 
 
 def test_its_format_is_shown_and_diffed(shop):

@@ -26,7 +26,18 @@ from tests.golden import expected
 from tests.traces.samples import FILES
 
 ROOT = Path(__file__).parents[1]
-MODEL_MODULES = ("subject", "fields", "errors", "profile", "work", "located", "workload", "kernel", "report")
+MODEL_MODULES = (
+    "metric",
+    "subject",
+    "fields",
+    "errors",
+    "profile",
+    "work",
+    "located",
+    "workload",
+    "kernel",
+    "report",
+)
 ADD_ON_MODULES = ("workloads", "profilers", "traces", *(f"model.{name}" for name in MODEL_MODULES))
 
 

@@ -96,7 +96,7 @@ def _essentials(workload):
         "reason": workload["reason"],
         "blamed": [row["name"] for row in rows if row["verdict"] == "regressed"],
         "doubted": [row["name"] for row in rows if row["verdict"] == "inconclusive"],
-        "replayed": any("paired run against" in note for note in workload["notes"]),
+        "replayed": bool({"replayed", "replay-passed"} & set(workload["note_types"])),
         "samples": workload["samples"],
         "seconds": workload["seconds"],
         "total_ms": total.get("base", 0) / 1e6,

@@ -3,33 +3,33 @@
     python -m benchmarks.planted.resampling FOLDER
 
 Paired: it records pairs of each workload against a harmless edit of itself, a third beside neighbours.
-A build draws whole pairs with replacement, swaps their sides at random, and follows the gate's stopping rule.
+A build draws whole pairs with replacement and swaps their sides at random.
 Stored: it holds the runs of one of FOLDER's baselines against another, with no paired run to confirm.
+Both go through the gate's own judging and stopping rule.
 """
 
-import json
 import math
+import os
+import pickle
 import random
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benchmarks.planted.builds import CHOSEN_OPS, change, make_project
 from benchmarks.planted.neighbours import neighbours
 from benchmarks.planted.tables import rate
-from regressgate.compare.diff import Diff
+from regressgate.compare.designs import PairedDesign, StoredDesign
 from regressgate.compare.judge import judge
-from regressgate.compare.paired import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairedTest, alpha_at
-from regressgate.compare.plan import plan_rows
-from regressgate.compare.stored import MOST_HEAD_RUNS, StoredTest
-from regressgate.compare.timing import SLACK, decide
 from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
 from regressgate.gate.context import open_context
-from regressgate.gate.stored import wants_another_run
 from regressgate.measure.sampler import Sampler
-from regressgate.model.workload import Rules
-from regressgate.stats.estimates import BUILD_ALPHA, trimmed_mean
+from regressgate.model.workload import Rules, Settings
+from regressgate.stats.estimates import trimmed_mean
+from regressgate.stats.stopping import MOST_HEAD_RUNS, PairLimits, sample_pairs, sample_runs
 from regressgate.store.baselines import load_baseline
 
 BUILDS, ROWS = 2000, 200
@@ -38,83 +38,81 @@ MOST_PAIRS = 80  # about what the default budget buys
 
 
 def record(folder):
-    """For each workload, each pair's log ratio in each gated row, the total first."""
+    """Each workload's evidence on base and on head."""
     scratch = make_project(folder / "build")
     change(scratch, "clean", 0)
     project = find_project(scratch.root)
     noise = {}
     with open_context(project, lambda *_: None) as context:
         for workload in load_workloads(project).workloads:
-            sampler = Sampler(
-                context.workers, [context.sides.base(workload, "HEAD"), context.sides.head(workload)]
-            )
+            sides = [context.sides.base(workload, "HEAD"), context.sides.head(workload)]
+            sampler = Sampler(context.workers, sides)
             for noisy, pairs in ((False, RECORDED_PAIRS * 2 // 3), (True, RECORDED_PAIRS // 3)):
                 with neighbours(noisy):
                     for _ in range(pairs):
                         sampler.sample()
-            base, head = (tally.evidence() for tally in sampler.tallies)
-            diff = Diff(base, head, workload)
-            plans = list(plan_rows(diff))
-            rows = [None, *(plan.members for plan in plans)]
-            test = PairedTest(base.samples, head.samples)
-            noise[workload.id] = {
-                "pairs": list(zip(*(test.log_ratios(members) for members in rows), strict=True)),
-                "slacks": [SLACK, *(plan.slack(diff) for plan in plans)],
-            }
+            noise[workload.id] = sampler.evidence()
     return noise
 
 
-def workloads_of_a_build(noise):
+def tested_rows(base, head):
+    judgement = judge(Rules(), base, head, PairedDesign(base.samples, head.samples))
+    return [finding.quantity for finding in judgement.findings if finding.test]
+
+
+def workloads_of_a_build(rows):
     """Workloads in turn, until they have 200 rows between them."""
-    rows_of, names = {name: len(recorded["slacks"]) for name, recorded in noise.items()}, []
-    while sum(rows_of[name] for name in names) < ROWS:
-        names.append(list(rows_of)[len(names) % len(rows_of)])
+    names = []
+    while sum(len(rows[name]) for name in names) < ROWS:
+        names.append(list(rows)[len(names) % len(rows)])
     return names
 
 
-def draw(pairs, rng):
-    sign = rng.choice((-1, 1))
-    return [sign * ratio for ratio in rng.choice(pairs)]
+def paired_fails(base, head, rules, declared, rng):
+    pairs, old, new = list(zip(base.samples, head.samples, strict=True)), [], []
+
+    def take():
+        first, second = rng.sample(rng.choice(pairs), 2)
+        old.append(first)
+        new.append(second)
+        return 0
+
+    def look(is_last):
+        sides = replace(base, samples=tuple(old)), replace(head, samples=tuple(new))
+        return judge(rules, *sides, PairedDesign(old, new, last_look=is_last), declared=declared)
+
+    return sample_pairs(take, look, PairLimits(Settings.budget, most=MOST_PAIRS)).status.failed
 
 
-def paired_alarm(recorded, alpha, threshold, rng):
-    pairs = recorded["pairs"]
-    alphas = [alpha / 2] + [alpha / 2 / (len(pairs[0]) - 1)] * (len(pairs[0]) - 1)
-    drawn = [draw(pairs, rng) for _ in range(PAIRS_TO_PASS - 1)]
-    for count in range(PAIRS_TO_PASS, MOST_PAIRS + 1):
-        drawn.append(draw(pairs, rng))
-        may_alarm = count >= PAIRS_TO_REGRESS
-        verdicts = {
-            decide(
-                trimmed_mean(row), threshold, alpha_at(count, own), may_alarm=may_alarm, slack=slack
-            ).verdict
-            for row, own, slack in zip(zip(*drawn, strict=True), alphas, recorded["slacks"], strict=True)
-        }
-        if "regressed" in verdicts or "inconclusive" not in verdicts:
-            break
-    return "regressed" in verdicts
+def build_fails(noise, names, rules, seed):
+    rng = random.Random(seed)
+    return any(paired_fails(*noise[name], rules, len(names), rng) for name in names)
 
 
-def paired(noise, rng):
-    names = workloads_of_a_build(noise)
-    print(
-        f"Paired: {len(names)} workloads and {sum(len(noise[name]['slacks']) for name in names)} rows a build"
-    )
-    for threshold in (0.05, 0.015):
-        builds = BUILDS if threshold == 0.05 else BUILDS // 10  # rows in doubt run to the budget
-        alpha = BUILD_ALPHA / len(names)
-        failed = [any(paired_alarm(noise[n], alpha, threshold, rng) for n in names) for _ in range(builds)]
-        print(f"  builds that fail at a threshold of {threshold:.1%}: {rate(failed)}")
+def paired(noise, rows, names):
+    print(f"Paired: {len(names)} workloads and {sum(len(rows[name]) for name in names)} rows a build")
+    for threshold, builds in ((0.05, BUILDS), (0.015, BUILDS // 20)):  # at 1.5% most run to the budget
+        with ProcessPoolExecutor(os.cpu_count()) as pool:
+            one = partial(build_fails, noise, names, Rules(threshold=threshold))
+            failed = list(pool.map(one, range(builds), chunksize=builds // 20))
+        print(f"  builds that fail at a threshold of {threshold:.1%}: {rate(failed)}", flush=True)
+
+
+def coverage(noise, rows, rng):
+    ratios = [
+        PairedDesign(base.samples, head.samples).log_ratios(row)
+        for name, (base, head) in noise.items()
+        for row in rows[name]
+    ]
     for count in (4, 8, 16, 32):
         estimates = [
-            trimmed_mean(row)
+            trimmed_mean([rng.choice((-1, 1)) * rng.choice(row) for _ in range(count)])
             for _ in range(BUILDS)
-            for recorded in noise.values()
-            for row in zip(*(draw(recorded["pairs"], rng) for _ in range(count)), strict=True)
+            for row in ratios
         ]
         shares = (
             f"{1 - 2 * alpha:.1%} hold zero in "
-            f"{sum(abs(e.mean) <= e.margin(alpha) for e in estimates) / len(estimates):.2%}"
+            f"{sum(not e.excludes_zero(alpha) for e in estimates) / len(estimates):.2%}"
             for alpha in (0.025, 0.0005)
         )
         print(
@@ -122,14 +120,20 @@ def paired(noise, rng):
         )
 
 
-def stored_alarm(base, other, declared, rng):
-    parents = rng.sample(sorted({sample.parent for sample in other.samples}), MOST_HEAD_RUNS)
-    for runs in range(1, MOST_HEAD_RUNS + 1):
-        head = replace(other, samples=tuple(s for s in other.samples if s.parent in parents[:runs]))
-        found = judge("w", Rules(), base, head, StoredTest(base.samples, head.samples), declared=declared)
-        if not wants_another_run(found, runs):
-            break
-    return found.comparison.verdict == "regressed"
+def stored_fails(base, other, declared, rng):
+    servers, samples = rng.sample(sorted({each.fork_server for each in other.samples}), MOST_HEAD_RUNS), []
+
+    def take():
+        server = servers.pop()
+        samples.extend(sample for sample in other.samples if sample.fork_server == server)
+        return 0
+
+    def look():
+        head = replace(other, samples=tuple(samples))
+        return judge(Rules(), base, head, StoredDesign(base.samples, samples), declared=declared)
+
+    *_, judgement = sample_runs(take, look, Settings.budget)
+    return judgement.verdict == "regressed"
 
 
 def stored(folder, names, rng):
@@ -140,7 +144,7 @@ def stored(folder, names, rng):
     ]
     draws = math.ceil(len(names) / len(CHOSEN_OPS))
     outcomes = [
-        {n: [stored_alarm(old[n], new[n], len(names), rng) for _ in range(draws)] for n in CHOSEN_OPS}
+        {n: [stored_fails(old[n], new[n], len(names), rng) for _ in range(draws)] for n in CHOSEN_OPS}
         for old in days
         for new in days
         if old is not new
@@ -151,12 +155,16 @@ def stored(folder, names, rng):
 
 
 def main(folder):
-    path = folder / "noise.json"
+    path = folder / "noise.pickle"
     if not path.exists():
-        path.write_text(json.dumps(record(folder)))
-    noise = json.loads(path.read_text())
-    paired(noise, random.Random(0))
-    stored(folder, workloads_of_a_build(noise), random.Random(0))
+        path.write_bytes(pickle.dumps(record(folder)))
+    noise = pickle.loads(path.read_bytes())
+    rows = {name: tested_rows(*sides) for name, sides in noise.items()}
+    names = workloads_of_a_build(rows)
+    paired(noise, rows, names)
+    coverage(noise, rows, random.Random(0))
+    if len(list(folder.glob("baseline-*/complete"))) > 1:
+        stored(folder, names, random.Random(0))
 
 
 if __name__ == "__main__":

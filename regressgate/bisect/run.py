@@ -6,10 +6,10 @@ from pathlib import Path
 
 from regressgate.bisect.result import Bisection
 from regressgate.bisect.search import SHARE_OF_A_COMMIT, SHARE_OF_A_SPREAD, Culprit, Parents, first_slow
-from regressgate.bisect.trials import Checkouts, PairedTrials, Slowdown, evidence_of, slowdowns
-from regressgate.compare.paired import PAIRS_TO_REGRESS
+from regressgate.bisect.trials import Checkouts, PairedTrials, Slowdown, slowdowns
+from regressgate.compare.findings import Judgement
 from regressgate.gate.context import RunContext
-from regressgate.gate.pairs import settle
+from regressgate.gate.run import judge_pairs
 from regressgate.git.commands import changed_files, git, is_shallow, require_commit, try_git
 from regressgate.model.errors import RegressgateError, SettingError, WorkloadError, suggest
 from regressgate.model.report import Comparison
@@ -17,7 +17,9 @@ from regressgate.model.sample import Evidence
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
 from regressgate.report import units, wording
+from regressgate.report.comparison import to_comparison, to_row
 from regressgate.stats.estimates import PASS_ALPHA
+from regressgate.stats.stopping import PAIRS_TO_REGRESS
 
 _NAMED_SUSPECTS = 50
 
@@ -34,9 +36,10 @@ def bisect(
         raise workload.located(error) from None
     result = Bisection(id=workload.id, outcome="none", good=good, bad=bad)
     with Checkouts(context, workload) as checkouts:
-        comparison, ends = _compare_ends(context, checkouts, good, bad)
-        found = slowdowns(comparison, workload, *ends)
+        judgement, ends = _compare_ends(context, checkouts, good, bad)
+        found = slowdowns(judgement, *ends)
         if not found:
+            comparison = to_comparison(workload.id, judgement)
             result = replace(result, row=comparison.total, notes=(*notes, _no_slowdown(comparison)))
             return _with_subjects(result, top)
         slowdown = _chosen(found, op)
@@ -48,10 +51,10 @@ def bisect(
     result = replace(
         result,
         outcome="commit" if len(culprit.suspects) == 1 else "range",
-        row=slowdown.row,
+        row=to_row(slowdown.finding),
         before=culprit.before,
         suspects=culprit.suspects,
-        confirmation=slowdown.row_between(*sides),
+        confirmation=to_row(slowdown.finding_between(*sides)),
         merges=culprit.merges,
         skipped=trials.skipped,
         notes=(*notes, *_shape_notes(culprit, parents), *_unexplained(slowdown, found, sides)),
@@ -87,17 +90,17 @@ def _parents(top: Path, good: str, bad: str) -> Parents:
 
 def _compare_ends(
     context: RunContext, checkouts: Checkouts, good: str, bad: str
-) -> tuple[Comparison, tuple[Evidence, Evidence]]:
+) -> tuple[Judgement, Sequence[Evidence]]:
     try:
         sampler = checkouts.sampler(good, bad)
-        comparison = settle(context, sampler, fewest=PAIRS_TO_REGRESS, output_may_differ=True)
-        if comparison.verdict == "error":
-            raise WorkloadError(comparison.reason)
+        judgement = judge_pairs(context, sampler, first_look=PAIRS_TO_REGRESS, output_may_differ=True)
+        if judgement.verdict == "error":
+            raise WorkloadError(to_comparison("", judgement).reason)
     except WorkloadError as error:
         raise RegressgateError(
             f"Both --good ({good[:10]}) and --bad ({bad[:10]}) must run the workload. {error}"
         ) from None
-    return comparison, evidence_of(sampler)
+    return judgement, sampler.evidence()
 
 
 def _no_slowdown(comparison: Comparison) -> str:
@@ -111,9 +114,9 @@ def _no_slowdown(comparison: Comparison) -> str:
 
 def _chosen(found: Sequence[Slowdown], op: str | None) -> Slowdown:
     for slowdown in found:
-        if op in (None, slowdown.row.name):
+        if op in (None, slowdown.finding.name):
             return slowdown
-    names = [slowdown.row.name for slowdown in found]
+    names = [slowdown.finding.name for slowdown in found]
     raise RegressgateError(f"--op: '{op}' did not regress from good to bad. {suggest(op or '', names)}")
 
 
@@ -129,9 +132,7 @@ def _shape_notes(culprit: Culprit, parents: Parents) -> Iterator[str]:
         )
 
 
-def _unexplained(
-    slowdown: Slowdown, found: Sequence[Slowdown], sides: tuple[Evidence, Evidence]
-) -> Iterator[str]:
+def _unexplained(slowdown: Slowdown, found: Sequence[Slowdown], sides: Sequence[Evidence]) -> Iterator[str]:
     """What surely has another cause too."""
     for each in found:
         estimate = each.between(*sides)
@@ -142,7 +143,7 @@ def _unexplained(
                 "For the rest, bisect the commits before it and those after it."
             )
         elif each is not slowdown and most < SHARE_OF_A_COMMIT:
-            yield f"{each.row.name} regressed too, but not here. Follow it with --op."
+            yield f"{each.finding.name} regressed too, but not here. Follow it with --op."
 
 
 def _with_subjects(result: Bisection, top: Path) -> Bisection:

@@ -34,7 +34,9 @@ def capture_in_detail(
     workload = side.workload
     wraps = bool(PROFILERS.load(workload.profiler).wrap(Site(workload, side.project.root, folder)))
     with workers.start(side, wrapped=False) as worker:
-        session = Session(worker, workload.warmup, with_work=with_work, with_output=False)
+        session = Session(worker, workload, examine=with_work, with_output=False)
+        if with_work:
+            session.count_work()
         files = {
             str(side.checkout / file): Path(os.path.relpath(side.checkout / file, side.project.root))
             for file in session.origins().files

@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from regressgate.causes.edits import Change, Line
 from regressgate.causes.match import Match, line_of
+from regressgate.compare.findings import Finding, Judgement
 from regressgate.compare.work import Step, by_id, exact_step
 from regressgate.model.located import NOWHERE, Calls, Frame, Place, PythonGap
-from regressgate.model.report import Comparison, Row
+from regressgate.model.metric import ALLOCATED, CALLS, ELEMENTS, FLOPS, TIME, Metric
 from regressgate.model.work import Work
 
 DifferenceKind = Literal[
@@ -21,11 +22,11 @@ DifferenceKind = Literal[
 _MOST_STAND_INS = 8  # for one call; with more it became a loop, and the calls are the news
 _REPLACED_SHARE = 0.02  # less than this of the new calls' time, and what went away was only bookkeeping
 
-_KINDS: dict[str, DifferenceKind] = {
-    "calls": "calls",
-    "elements": "size",
-    "flops": "size",
-    "memory": "allocation",
+_KINDS: dict[Metric, DifferenceKind] = {
+    CALLS: "calls",
+    ELEMENTS: "size",
+    FLOPS: "size",
+    ALLOCATED: "allocation",
 }
 _PART = 0.1  # of a sum's growth; an op that adds less does not explain it
 _EXPLAINED = 0.3  # of an op's growth; when changed work adds this much, the rest is put down to it too
@@ -178,87 +179,89 @@ def _in_place_of(difference: Difference, gone: Sequence[Calls], added_ns: float)
     return replace(difference, kind="kernel", replaced=replaced)
 
 
-def growth_ns(row: Row | None) -> float:
-    return (row.head or 0) - (row.base or 0) if row and row.unit == "ns" else 0.0
+def growth_ns(finding: Finding | None) -> float:
+    return finding.growth if finding and finding.metric == TIME else 0.0
 
 
-def total_grew(comparison: Comparison) -> bool:
-    total = comparison.total
+def total_grew(judgement: Judgement) -> bool:
+    total = judgement.total
     return total is not None and (total.change or 0) > (total.threshold or 0)
 
 
 def sum_differences(
-    comparison: Comparison,
+    judgement: Judgement,
     found: Sequence[Difference],
     works: tuple[Work, Work] | None,
     costs: Sequence[Calls],
     is_touched: Callable[[Place], bool],
 ) -> Iterator[Difference]:
     """For the ops to blame that `found` leaves unexplained. `costs` are head's calls, with what each adds."""
-    rows = _suspects(comparison)
-    if not found and _is_uniform(comparison):
-        yield Difference(kind="all", ns=growth_ns(comparison.total), by_sums=True)
-    for row in rows:
-        known = [difference.ns for difference in found if difference.op == row.name]
-        if known and (row.metric != "time" or sum(known) >= _EXPLAINED * growth_ns(row)):
+    findings = _suspects(judgement)
+    if not found and _is_uniform(judgement):
+        yield Difference(kind="all", ns=growth_ns(judgement.total), by_sums=True)
+    for finding in findings:
+        known = [difference.ns for difference in found if difference.op == finding.name]
+        if known and (finding.metric.exact or sum(known) >= _EXPLAINED * growth_ns(finding)):
             continue
-        step = _step(row, works)
+        step = _step(finding, works)
         if known and step:
             continue
-        calls = _at_one_line([each for each in costs if each.op == row.name], is_touched)
+        calls = _at_one_line([each for each in costs if each.op == finding.name], is_touched)
         share = 1 - step.base / step.head if step else 0
         yield Difference(
             kind=_KINDS[step.metric] if step else "slower",
-            op=row.name,
+            op=finding.name,
             place=costliest(calls).place if calls else Place(),
-            ns=growth_ns(row) or max(time_ns(calls), 0) * share,
-            size_bytes=step.head - step.base if step and step.metric == "memory" else 0,
+            ns=growth_ns(finding) or max(time_ns(calls), 0) * share,
+            size_bytes=step.head - step.base if step and step.metric == ALLOCATED else 0,
             head=tuple(calls),
             step=step,
             by_sums=True,
         )
 
 
-def _suspects(comparison: Comparison) -> list[Row]:
+def _suspects(judgement: Judgement) -> list[Finding]:
     """The ops that regressed, and those that make up a good part of a sum that did."""
-    sums = {row.name: growth_ns(row) for row in comparison.groups if row.verdict == "regressed"}
-    total = comparison.total
+    sums = {
+        finding.name: growth_ns(finding)
+        for finding in judgement.of_kind("group", "sum")
+        if finding.verdict == "regressed"
+    }
+    total = judgement.total
     whole_ns = growth_ns(total) if total and total.verdict == "regressed" else 0
 
-    def is_part(row: Row) -> bool:
-        of_ns = sums.get(row.judged_in or "") or whole_ns or max(sums.values(), default=0)
-        return 0 < _PART * of_ns < growth_ns(row) and (row.change is None or row.change > _PART)
+    def is_part(finding: Finding) -> bool:
+        of_ns = sums.get(finding.judged_in or "") or whole_ns or max(sums.values(), default=0)
+        return 0 < _PART * of_ns < growth_ns(finding) and (finding.change is None or finding.change > _PART)
 
     return [
-        row
-        for row in comparison.ops
-        if row.verdict == "regressed" or (row.verdict != "ignored" and is_part(row))
+        finding
+        for finding in judgement.of_kind("op")
+        if finding.verdict == "regressed" or (finding.verdict != "ignored" and is_part(finding))
     ]
 
 
-def _is_uniform(comparison: Comparison) -> bool:
-    total = comparison.total
+def _is_uniform(judgement: Judgement) -> bool:
+    total = judgement.total
     if total is None or total.verdict != "regressed" or not total.change:
         return False
-    rows = [row for row in comparison.ops if row.unit == "ns" and row.base]
+    findings = [finding for finding in judgement.of_kind("op") if finding.metric == TIME and finding.base]
     alike = [
-        row.base or 0
-        for row in rows
-        if row.base_count == row.head_count and 0.5 < (row.change or 0) / total.change < 2
+        finding.base or 0
+        for finding in findings
+        if finding.counts[0] == finding.counts[1] and 0.5 < (finding.change or 0) / total.change < 2
     ]
-    return len(alike) >= 3 and sum(alike) > 0.9 * sum(row.base or 0 for row in rows)
+    return len(alike) >= 3 and sum(alike) > 0.9 * sum(finding.base or 0 for finding in findings)
 
 
-def _step(row: Row, works: tuple[Work, Work] | None) -> Step | None:
+def _step(finding: Finding, works: tuple[Work, Work] | None) -> Step | None:
     """The figure of an op's work that grew."""
-    steps = [Step("calls", round(row.base_count or 0), round(row.head_count or 0))]
-    if row.metric in _KINDS:
-        steps.append(Step(row.metric, round(row.base or 0), round(row.head or 0)))
-    if works and row.domain:
-        old, new = (by_id(work.ops).get((row.domain, row.name)) for work in works)
-        steps += filter(
-            None, (exact_step(old, new, metric) for metric in ("elements", "flops") if old and new)
-        )
+    steps = [Step(CALLS, round(finding.counts[0] or 0), round(finding.counts[1] or 0))]
+    if finding.metric in _KINDS:
+        steps.append(Step(finding.metric, round(finding.base or 0), round(finding.head or 0)))
+    if works and finding.domain:
+        old, new = (by_id(work.ops).get((finding.domain, finding.name)) for work in works)
+        steps += filter(None, (exact_step(old, new, metric) for metric in (ELEMENTS, FLOPS) if old and new))
     return next((step for step in steps if step.head > step.base), None)
 
 

@@ -22,9 +22,10 @@ from regressgate.causes.differences import (
 )
 from regressgate.causes.edits import Change
 from regressgate.causes.match import Match, in_heads_terms, line_of, match_calls, steadiest
+from regressgate.compare.findings import Judgement
 from regressgate.compare.work import Step
 from regressgate.model.located import Located, Place
-from regressgate.model.report import Comparison
+from regressgate.model.metric import CALLS
 from regressgate.model.work import Work
 
 _MOST_EXPLANATIONS = 3
@@ -40,7 +41,7 @@ _PASSED_ON = ("dtype", "layout", "size")  # what one line does to a tensor shows
 
 @dataclass(frozen=True)
 class Seen:
-    """What is known of one side, beyond the verdict's rows."""
+    """What is known of one side, beyond the findings."""
 
     captures: Sequence[Located] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
@@ -58,23 +59,23 @@ class Explanation:
     function: str | None
 
 
-def explain(comparison: Comparison, base: Seen, head: Seen) -> list[Explanation]:
+def explain(judgement: Judgement, base: Seen, head: Seen) -> list[Explanation]:
     change = Change(base.sources if base.captures else None, head.sources)
     new = steadiest(head.captures) if head.captures else Located()
     old = in_heads_terms(steadiest(base.captures), new, change) if base.captures and head.captures else None
     python = PythonTime(old.between if old else (), new.between, change)
     blamer = Blamer(change, {frame.file for gap in new.between for frame in gap.place.stack})
     works = (base.work, head.work) if base.work and head.work else None
-    weight = _scales(comparison, new)
+    weight = _scales(judgement, new)
 
     differences = [
         replace(difference, place=python.to_the_line(_issuer(difference)))
-        for difference in _differences(comparison, old, new, works, change, python)
+        for difference in _differences(judgement, old, new, works, change, python)
     ]
     least = min(sorted(map(weight, differences), reverse=True)[:_MOST_DIFFERENCES], default=0)
     groups: defaultdict[Hashable, list[tuple[Difference, Blame | None]]] = defaultdict(list)
     for difference, blame in _blamed([f for f in differences if weight(f) >= least], blamer, change):
-        if blame and blame.distance >= BESIDE and comparison.libraries:  # the upgrade is as likely
+        if blame and blame.distance >= BESIDE and judgement.libraries:  # the upgrade is as likely
             blame = None
         key = (
             blame.edit.hunk if blame else line_of(difference.place) or (difference.by_sums and difference.op)
@@ -88,14 +89,14 @@ def explain(comparison: Comparison, base: Seen, head: Seen) -> list[Explanation]
 
     ranked = sorted(groups.values(), key=rank, reverse=True)[:_MOST_EXPLANATIONS]
     return [
-        _explanation(group, comparison, old, new, change, weight)
+        _explanation(group, judgement, old, new, change, weight)
         for group in ranked
         if rank(group) > 0 and rank(group) >= _MINOR * rank(ranked[0])
     ]
 
 
 def _differences(
-    comparison: Comparison,
+    judgement: Judgement,
     old: Located | None,
     new: Located,
     works: tuple[Work, Work] | None,
@@ -103,7 +104,7 @@ def _differences(
     python: PythonTime,
 ) -> list[Difference]:
     match = match_calls(old.calls, new.calls) if old else Match([], [], [])
-    ignored = {row.name for row in comparison.ops if row.verdict == "ignored"}
+    ignored = {finding.name for finding in judgement.of_kind("op") if finding.verdict == "ignored"}
     found = [
         f for f in (*work_differences(match, change), *allocation_differences(match)) if f.op not in ignored
     ]
@@ -112,14 +113,14 @@ def _differences(
     def is_touched(place: Place) -> bool:
         return any(change.touched((frame.file, frame.line)) for frame in place.stack)
 
-    found += list(sum_differences(comparison, found, works, costs, is_touched))
-    unexplained_ns = growth_ns(comparison.total) - (0 if old else sum(difference.ns for difference in found))
+    found += list(sum_differences(judgement, found, works, costs, is_touched))
+    unexplained_ns = growth_ns(judgement.total) - (0 if old else sum(difference.ns for difference in found))
     has_functions = new.ops_are_functions and found
-    if total_grew(comparison) and unexplained_ns > growth_ns(comparison.total) / 2 and not has_functions:
+    if total_grew(judgement) and unexplained_ns > growth_ns(judgement.total) / 2 and not has_functions:
         found += python.differences(unexplained_ns)
     grown = new.recorded - old.recorded if old else 0
     if old and new.calls and grown > (count(c for c in match.gained if not c.via) if old.recorded else 0):
-        step = Step("calls", old.recorded, new.recorded)
+        step = Step(CALLS, old.recorded, new.recorded)
         found.insert(0, Difference(kind="grad", place=costliest(new.calls).place, step=step))
     return found
 
@@ -132,11 +133,13 @@ def _issuer(difference: Difference) -> Place:
     return difference.place
 
 
-def _scales(comparison: Comparison, head: Located) -> Callable[[Difference], float]:
+def _scales(judgement: Judgement, head: Located) -> Callable[[Difference], float]:
     """A difference's weight: its share of the time, and of the bytes if it is memory that regressed."""
-    total = comparison.total
+    total = judgement.total
     all_ns = (total.head if total else 0) or time_ns(head.calls) or 1
-    of_memory = any(row.metric == "memory" and row.verdict == "regressed" for row in comparison.rows)
+    of_memory = any(
+        each.metric.category == "memory" and each.verdict == "regressed" for each in judgement.leading
+    )
     all_bytes = allocated_bytes(head.calls)
 
     def weight(difference: Difference) -> float:
@@ -170,7 +173,7 @@ def _blamed(
 
 def _explanation(
     group: Sequence[tuple[Difference, Blame | None]],
-    comparison: Comparison,
+    judgement: Judgement,
     old: Located | None,
     new: Located,
     change: Change,
@@ -180,18 +183,18 @@ def _explanation(
     rest = sorted((difference for difference, _ in group if difference is not lead), key=weight, reverse=True)
     net_ns = sum(difference.ns - difference.saved_ns for difference, _ in group)
     # A detailed capture slows the ops, and the samples know better.
-    row = next((row for row in comparison.ops if row.name == lead.op), None)
-    most_ns = growth_ns(comparison.total) + lead.saved_ns if total_grew(comparison) else lead.ns
+    finding = next((finding for finding in judgement.of_kind("op") if finding.name == lead.op), None)
+    most_ns = growth_ns(judgement.total) + lead.saved_ns if total_grew(judgement) else lead.ns
     # It is `empty` that allocates for a `clone`, and `copy_` that takes its time.
     one_call = [
         f for f in rest if f.op and (called(f), line_of(f.place)) == (called(lead), line_of(lead.place))
     ]
     lead = replace(
         lead,
-        ns=min(lead.ns, growth_ns(row) if growth_ns(row) > 0 else most_ns),
+        ns=min(lead.ns, growth_ns(finding) if growth_ns(finding) > 0 else most_ns),
         size_bytes=lead.size_bytes + sum(f.size_bytes for f in one_call if not f.by_sums),
     )
-    counts = (row.base_count or 0, row.head_count or 0) if row else None
+    counts = (finding.counts[0] or 0, finding.counts[1] or 0) if finding else None
     if old and lead.op and not lead.by_sums:
         before, after = (count(c for c in side.calls if c.op == lead.op) for side in (old, new))
         counts = before, after
@@ -200,7 +203,7 @@ def _explanation(
     return Explanation(
         lead,
         tuple(rest),
-        min(net_ns, growth_ns(comparison.total)) if total_grew(comparison) else net_ns,
+        min(net_ns, growth_ns(judgement.total)) if total_grew(judgement) else net_ns,
         counts,
         blame,
         change.source(line[0]).code.get(line[1]) if line else None,

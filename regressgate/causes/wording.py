@@ -33,7 +33,7 @@ def _what(explanation: Explanation) -> str:
         return f"Every op is slower by about as much, {_time(lead.ns)} in all, with the same work"
     if lead.kind == "grad" and lead.step:
         return (
-            f"Autograd now records {units.counted(lead.step.head, 'op')} for a backward pass, and base "
+            f"Autograd now records {units.counted(int(lead.step.head), 'op')} for a backward pass, and base "
             f"{f'{lead.step.base:,}' if lead.step.base else 'none'}. That keeps their tensors in memory"
         )
     if lead.kind == "python":
@@ -80,7 +80,7 @@ def _by_sums(lead: Difference) -> str:
     if step is None:
         return "the same work done more slowly"
     if lead.kind == "size":
-        sizes = (units.quantity(size, step.metric) for size in (step.base, step.head))
+        sizes = (units.quantity(size, step.metric.unit) for size in (step.base, step.head))
         return f"larger inputs, {' -> '.join(sizes)}"
     return "more allocation" if lead.kind == "allocation" else "more calls" if step.base else "a new op"
 

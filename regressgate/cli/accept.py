@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from regressgate.cli import PASSED
-from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
 from regressgate.config.quantities import parse_percent
 from regressgate.gate.accept import limits_from_report, record_acceptance
+from regressgate.gate.context import declared_workloads
 from regressgate.gate.publish import DEFAULT_FOLDER
 from regressgate.model.acceptance import Limits
 from regressgate.model.errors import RegressgateError
@@ -45,8 +45,7 @@ def run(args: argparse.Namespace) -> int:
     if given and args.report:
         raise RegressgateError("--from gives the size, and so do --up-to and --op. Use one or the other.")
     project = find_project().also_searching([args.id])
-    catalog = load_workloads(project)
-    require_workloads(project, catalog)
+    catalog = declared_workloads(project)
     ids = [workload.id for workload in catalog.select([args.id])]
     if given:
         limits = dict.fromkeys(ids, given)

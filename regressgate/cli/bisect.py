@@ -7,10 +7,9 @@ from regressgate.bisect.result import bisection_text
 from regressgate.bisect.run import bisect
 from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import print_json
-from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
 from regressgate.config.quantities import parse_percent
-from regressgate.gate.context import open_context
+from regressgate.gate.context import declared_workloads, open_context
 from regressgate.model.errors import RegressgateError
 from regressgate.model.workload import Workload
 from regressgate.plugin.progress import show_progress
@@ -32,8 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = find_project().also_searching([args.id])
-    catalog = load_workloads(project)
-    require_workloads(project, catalog)
+    catalog = declared_workloads(project)
     workload = _with_threshold(catalog.one(args.id), args.threshold)
     with show_progress() as progress, open_context(project, progress) as context:
         result = bisect(context, workload, args.good, args.bad, args.op)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import positive
-from regressgate.config.load import load_workloads, require_workloads, with_values
+from regressgate.config.load import with_values
 from regressgate.config.project import find_project
-from regressgate.gate.context import open_context
-from regressgate.gate.profile import Inspection, inspect_workload
+from regressgate.gate.context import declared_workloads, open_context, preflight
 from regressgate.gate.publish import DEFAULT_FOLDER, make_folder
+from regressgate.measure.session import Session
 from regressgate.model.errors import WorkloadError
+from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail
 from regressgate.model.work import Array
 from regressgate.plugin.progress import show_progress
@@ -36,8 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = find_project().also_searching([args.id])
-    catalog = load_workloads(project)
-    require_workloads(project, catalog)
+    catalog = declared_workloads(project)
     workload = with_values(project, catalog.one(args.id), args.set)
     if not args.output:
         make_folder(project.root / DEFAULT_FOLDER)
@@ -45,25 +45,30 @@ def run(args: argparse.Namespace) -> int:
     detail = Detail(folder, args.memory, args.shapes, args.stack, args.raw)
     try:
         with show_progress() as progress, open_context(project, progress) as context:
-            found = inspect_workload(context, workload, detail)
+            preflight(context, [workload])
+            context.say(f"profiling {workload.id}")
+            folder.mkdir(parents=True, exist_ok=True)
+            with context.workers.start(context.sides.head(workload)) as worker:
+                session = Session(worker, workload, examine=False, with_output=True)
+                profile = session.inspect(detail) or Profile(workload.profiler, ())
     except WorkloadError as error:
         print(escape.lines(f"regressgate: {workload.id}: {error}"), file=sys.stderr)
         return FAILED
-    text = _describe(found, args.rows)
+    text = _describe(session, profile, args.rows)
     print(text)
     write_text(folder / "tables.txt", text + "\n")
     saved = ", ".join(sorted(path.name for path in folder.iterdir()))
     print(f"regressgate: {project.shown(folder)} holds {saved}", file=sys.stderr)
-    return FAILED if found.profile.gaps else PASSED
+    return FAILED if profile.gaps else PASSED
 
 
-def _describe(found: Inspection, rows: int) -> str:
-    profile = found.profile
-    lines = [f"result{array.path}: {_value(array)}" for array in found.output[:_SHOWN_ARRAYS]]
-    lines.append(f"time: {units.quantity(found.iteration_ns, 'ns')} without the profiler")
-    lines += [f"peak memory: {units.quantity(found.peak_bytes, 'bytes')}"] if found.peak_bytes else []
+def _describe(session: Session, profile: Profile, rows: int) -> str:
+    ready = session.ready
+    lines = [f"result{array.path}: {_value(array)}" for array in (session.output or ())[:_SHOWN_ARRAYS]]
+    lines.append(f"time: {units.quantity(session.iteration_ns, 'ns')} without the profiler")
+    lines += [f"peak memory: {units.quantity(ready.peak_bytes, 'bytes')}"] if ready.peak_bytes else []
     lines += [f"{name}: {units.quantity(value, unit)}" for name, unit, value in profile.figures]
-    lines += [f"Note: {note}" for note in (*profile.notes, *profile.gaps)]
+    lines += [f"Note: {note}" for note in (*ready.notes, *profile.notes, *profile.gaps)]
     blocks = ["\n".join(map(escape.line, lines))]
     if profile.ops:
         blocks.append(f"By self time\n{profile_table(profile, by='self', rows=rows)}")

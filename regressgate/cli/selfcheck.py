@@ -1,15 +1,18 @@
 """`regressgate selfcheck [ID...]`."""
 
 import argparse
+import math
+from collections.abc import Iterator
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import find_project
-from regressgate.gate.context import open_context
+from regressgate.gate.context import declared_workloads, open_context
 from regressgate.gate.selfcheck import Selfcheck, selfcheck
 from regressgate.model.report import FAILURES
 from regressgate.plugin.progress import show_progress
 from regressgate.report import escape, units
+from regressgate.report.comparison import to_comparison
+from regressgate.report.notes import text_of
 from regressgate.report.tables import text_table
 
 
@@ -19,32 +22,46 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = find_project().also_searching(args.ids)
-    catalog = load_workloads(project)
-    require_workloads(project, catalog)
+    catalog = declared_workloads(project)
     selected = catalog.select(args.ids)
-    with (
-        show_progress() as progress,
-        open_context(project, progress, declared=len(catalog.enabled)) as context,
-    ):
+    declared = catalog.declared(selected)
+    with show_progress() as progress, open_context(project, progress, declared=declared) as context:
         checks = list(selfcheck(context, selected))
     print("\n\n".join(map(_describe, checks)))
-    return FAILED if any(check.comparison.verdict in FAILURES for check in checks) else PASSED
+    return FAILED if any(check.judgement.verdict in FAILURES for check in checks) else PASSED
 
 
 def _describe(check: Selfcheck) -> str:
-    comparison = check.comparison
-    if not check.sights:
+    comparison = to_comparison(check.workload.id, check.judgement)
+    if not check.rows:
         return escape.lines(f"{comparison.id}: {comparison.verdict}: {comparison.reason}")
     headers = ["row", "noise of a pair", "smallest change seen in budget", "threshold", "time to see that"]
     cells = [
         [
-            escape.line(escape.clip(sight.name, 64)),
-            *map(units.percent, (sight.noise, sight.smallest, sight.threshold)),
-            f"{sight.seconds:,.0f} s",
+            escape.line(escape.clip(row.name, 64)),
+            *map(units.percent, (row.noise, row.smallest, row.threshold)),
+            f"{row.seconds:,.0f} s",
         ]
-        for sight in check.sights
+        for row in check.rows
     ]
     verdict = f"{comparison.verdict} against itself in {comparison.samples} pairs, {comparison.seconds:.1f} s"
-    advice = [*comparison.notes, *(check.advice or ["Every threshold can be seen here: change nothing."])]
+    advice = [
+        *comparison.notes,
+        *(list(_advice(check)) or ["Every threshold can be seen here: change nothing."]),
+    ]
     table = text_table(headers, cells, "table", left=(0,))
     return "\n".join([escape.line(f"{comparison.id}: {verdict}"), table, *map(escape.line, advice)])
+
+
+def _advice(check: Selfcheck) -> Iterator[str]:
+    total, *others = check.rows
+    if check.too_few:
+        yield f"{text_of(check.too_few)} Or lower `warmup:`, or shrink the workload."
+    if total.smallest > total.threshold:
+        yield f"Raise `budget:` to {total.seconds:.0f}s, or `threshold:` to {total.smallest:.0%}."
+        if check.workload.threads > 1:
+            yield "One thread is steadier than several."
+    for row in others:
+        if row.smallest > row.threshold:
+            percent = math.ceil(row.smallest * 100)
+            yield f"Give '{row.name}' a threshold of {percent}% under `ops:`, or raise `min_share:`."

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.compare.timing import typical
-from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.project import Project, find_project
-from regressgate.gate.context import open_context
+from regressgate.gate.context import declared_workloads, open_context
 from regressgate.gate.update import Update, orphaned_baselines, prune, update_baselines
+from regressgate.model.sample import TOTAL_TIME, typical
 from regressgate.plugin.progress import show_progress
 from regressgate.report import escape, units, wording
+from regressgate.report.comparison import to_comparison
+from regressgate.report.notes import text_of
 from regressgate.report.tables import diff_table
 from regressgate.store.baselines import baseline_path
 
@@ -28,11 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     project = find_project().also_searching(args.ids)
     project = replace(project, baselines=args.baselines.resolve()) if args.baselines else project
-    catalog = load_workloads(project)
-    require_workloads(project, catalog)
+    catalog = declared_workloads(project)
     selected = catalog.select(args.ids)
     for note in catalog.notes:
-        print(f"regressgate: {escape.line(note)}", file=sys.stderr)
+        print(f"regressgate: {escape.line(text_of(note))}", file=sys.stderr)
     with show_progress() as progress, open_context(project, progress) as context:
         updates = list(update_baselines(context, selected))
     print("\n\n".join(_describe(update, project) for update in updates) or "No workload is enabled.")
@@ -42,21 +42,21 @@ def run(args: argparse.Namespace) -> int:
         fix = "Remove it by hand" if args.prune else "--prune removes it"
         print(f"regressgate: no workload goes with {project.shown(path)}. {fix}.", file=sys.stderr)
     failed = any(
-        not update.record and update.comparison and update.comparison.verdict == "error" for update in updates
+        not update.record and update.judgement and update.judgement.verdict == "error" for update in updates
     )
     return FAILED if failed else PASSED
 
 
 def _describe(update: Update, project: Project) -> str:
-    record, comparison = update.record, update.comparison
+    record, comparison = update.record, update.judgement and to_comparison(update.id, update.judgement)
     if record is None:
         assert comparison
         return escape.lines(f"{update.id}: {comparison.verdict}, so nothing was stored: {comparison.reason}")
     samples = record.evidence.samples
     file = project.shown(baseline_path(project.baselines, update.id))
-    time = units.quantity(typical(samples, None), "ns")
+    time = units.quantity(typical(samples, TOTAL_TIME), "ns")
     text = [f"{update.id}: {time} in {len(samples)} processes, stored in {file} for {record.machine}"]
-    notes = list(update.notes)
+    notes = list(map(text_of, update.remarks))
     if comparison:
         notes += [*comparison.notes, *wording.library_changes(comparison)]
         notes += [comparison.reason or ""] if comparison.verdict == "wrong-output" else []

@@ -1,4 +1,4 @@
-"""The diff, the statistics and the verdict rules: pure functions from evidence to a `Comparison`.
+"""The verdict rules: pure functions from evidence to a `Judgement`.
 
 Nothing here measures, reads or prints. `judge.judge` is the way in, and docs/method.md is the argument.
 """

@@ -1,173 +1,165 @@
 """One workload's verdict, from the evidence of its two sides."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from statistics import median
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from regressgate.compare.diff import Diff, worst_first
-from regressgate.compare.growth import grown_row, overgrown_ops
-from regressgate.compare.memory import PEAK, allocation_growth, peak_row
+from regressgate.compare.designs import BLIND_ABOVE, Design
+from regressgate.compare.figures import judged_figure, needs_test, untested_figures
+from regressgate.compare.findings import Finding, Judgement
+from regressgate.compare.ops import OpTable, allocation_findings, row_alpha, time_findings, with_work
 from regressgate.compare.output import can_compare, output_difference, tolerance_of
-from regressgate.compare.patterns import threshold_for
-from regressgate.compare.plan import CHANGED_OPS
-from regressgate.compare.times import TimedRows, time_rows
-from regressgate.compare.timing import BLIND_ABOVE, TimeTest
-from regressgate.model.report import Comparison, Row, Verdict
-from regressgate.model.sample import Evidence
+from regressgate.model import notes
+from regressgate.model.metric import TIME, Metric
+from regressgate.model.report import FAILURES
+from regressgate.model.sample import TOTAL_TIME, Evidence, Sample, medians
+from regressgate.model.work import OpWork
 from regressgate.model.workload import Rules
+from regressgate.stats.decisions import SLACK
 from regressgate.stats.estimates import BUILD_ALPHA
-
-
-@dataclass(frozen=True)
-class Judgement:
-    comparison: Comparison
-    in_doubt: bool  # more samples could change a row that matters
-    hopeful: bool  # more samples could prove a gain
-    suspect: bool  # noisy figures hint at a slowdown, show one or excuse one, so stronger evidence is welcome
+from regressgate.stats.stopping import Status
 
 
 def judge(
-    workload_id: str,
     rules: Rules,
     base: Evidence,
     head: Evidence,
-    test: TimeTest | None,
+    design: Design,
     *,
     declared: int = 1,
     output_may_differ: bool = False,
 ) -> Judgement:
-    """`test` is None when base was measured on other hardware. The build has `declared` workloads."""
-    diff = Diff(base, head, rules, same_hardware=test is not None)
-    timed = time_rows(diff, test, BUILD_ALPHA / declared)
-    has_grown = any(change.grew for change in diff.changes.values())
-    paid = has_grown and test is not None and test.surely_faster(None)
-    timed = _excuse_growth(diff, timed) if paid else _charge_growth(diff, timed)
-    timed, memory = _charge_memory(diff, timed, paid)
+    """Two sides on the same hardware. The build has `declared` workloads, which share its false alarms."""
+    if base.op_time != head.op_time:
+        reason = notes.UnitsDiffer(base.op_time.unit, head.op_time.unit)
+        return Judgement(verdict="error", reason=reason, status=Status(failed=True))
+    work = (_ops(base), _ops(head))
+    table = OpTable((base.samples, head.samples), work, rules, head.op_time)
+    figures = untested_figures(base.samples, head.samples, TIME, rules)
+    alpha = BUILD_ALPHA / declared
+    each_alpha = row_alpha(table, alpha, sum(map(needs_test, figures)))
+    is_offset = table.has_grown and design.surely_fell(TOTAL_TIME)
+    findings = with_work(table, time_findings(table, design, alpha, each_alpha), is_offset=is_offset)
+    figures = [judged_figure(figure, design, each_alpha) for figure in figures]
+    if rules.memory_threshold is not False:
+        figures += allocation_findings(table, rules.memory_threshold, is_offset=is_offset)
+    findings += sorted(figures, key=lambda figure: figure.metric.category != "memory")
 
-    outputs = head.unsteady or (head.output,)  # an output that has become unsteady has changed
-    checks_output = bool(rules.output) and can_compare(base.output, outputs[0])
-    differences = (output_difference(base.output or (), each or (), tolerance_of(rules)) for each in outputs)
-    differs = checks_output and next(filter(None, differences), None)
-    is_wrong = bool(differs) and test is not None and not output_may_differ
-    evidence = {"time": test, "work": diff.has_work, "memory": memory, "output": checks_output}
-    total = timed.total
-    comparison = Comparison(
-        id=workload_id,
-        verdict="pass",
-        compared=tuple(name for name, present in evidence.items() if present),
-        notes=(
-            *dict.fromkeys(head.notes),
-            *_notes(diff, paid),
-            *([f"The output differs: {differs}."] if differs and not is_wrong else []),
-        ),
-        total=total,
-        ops=worst_first(timed.ops.values()),
-        groups=timed.groups + timed.sums,
-        figures=(*memory, *_figure_rows(base, head, rules)),
-        detectable=max(total.threshold or 0, total.interval[1]) if total.interval else None,
-        samples=len(head.samples),
-        totals=(_process_totals(base), _process_totals(head)),
-    )
-    verdict, reason = _verdict(comparison, diff, f"The output differs: {differs}." if is_wrong else None)
-    rows = [row for row in comparison.rows if row.metric == "time" and row.verdict and not row.judged_in]
-    peak = [row for row in memory if row.name == PEAK]
-    may_pay = (
-        has_grown and not paid and verdict == "regressed" and test is not None and (total.change or 0) < 0
-    )
-    doubtful = any(row.verdict == "inconclusive" for row in rows) or verdict == "inconclusive"
-    return Judgement(
-        replace(comparison, verdict=verdict, reason=reason),
-        in_doubt=(doubtful or may_pay) and verdict != "error",
-        hopeful=any(row.verdict == "pass" and (row.change or 0) < -(row.threshold or 0) for row in rows),
-        suspect=timed.suspect or paid or any(row.verdict == "regressed" for row in (*rows, *peak)),
-    )
+    judgement, difference = _assembled(table, base, head, findings)
+    judgement = concluded(judgement, rules.threshold)
+    if is_offset and not table.is_mixed:
+        judgement = judgement.noted(notes.GrowthOffset())
+    if _has_kernels(base) and not _has_kernels(head):
+        return replace(judgement, verdict="error", reason=notes.KernelsMissing(), status=Status(failed=True))
+    status = _status(judgement, may_be_offset=table.has_grown, is_offset=is_offset)
+    if difference and output_may_differ:
+        judgement = judgement.noted(difference)
+    elif difference:
+        judgement = replace(judgement, verdict="wrong-output", reason=difference)
+        status = _status(judgement, may_be_offset=False, is_offset=is_offset)
+    return replace(judgement, status=status)
 
 
-def _process_totals(side: Evidence) -> tuple[float, ...]:
-    return tuple(round(median(sample.totals), 1) for sample in side.samples)
+def judge_work(rules: Rules, base: Evidence, head: Evidence) -> Judgement:
+    """Against another hardware's baseline. An op's inner ops and buffers vary with the CPU, like its time."""
+    work = (_ops(base, portable=True), _ops(head, portable=True))
+    table = OpTable(((), head.samples), work, rules, head.op_time, is_timed=False)
+    findings = with_work(table, _untested(table), is_offset=False)
+    judgement, difference = _assembled(table, replace(base, samples=()), head, findings)
+    if table.is_mixed:
+        judgement = judgement.noted(notes.MixedWork())
+    if not table.has_work:
+        judgement = judgement.noted(notes.WorkNotComparable())
+    if difference:
+        judgement = judgement.noted(difference)
+    has_regressed = any(finding.verdict == "regressed" for finding in findings)
+    return replace(judgement, verdict="regressed" if has_regressed else "untimed")
 
 
-def _charge_growth(diff: Diff, timed: TimedRows) -> TimedRows:
-    grown = {
-        op: grown_row(timed.ops[op], step, threshold_for(op[1], diff.rules))
-        for op, step in overgrown_ops(diff).items()
-        if timed.ops[op].verdict != "regressed" or timed.ops[op].judged_in
-    }
-    return replace(timed, ops=timed.ops | grown)
+def describe_alone(rules: Rules, head: Evidence, reason: notes.Note) -> Judgement:
+    """Head's figures, when there is no base."""
+    table = OpTable(((), head.samples), (None, _ops(head)), rules, head.op_time)
+    judgement, _ = _assembled(table, Evidence(), head, _untested(table))
+    return replace(judgement, verdict="new", reason=reason, compared=())
 
 
-def _excuse_growth(diff: Diff, timed: TimedRows) -> TimedRows:
-    def excused(row: Row) -> Row:
-        return replace(row, verdict="pass") if row.verdict in ("regressed", "inconclusive") else row
-
-    if diff.is_mixed:  # then the changed ops answer for themselves, as one sum
-        return timed
-    return replace(
-        timed,
-        ops={op: excused(row) if op in diff.changes else row for op, row in timed.ops.items()},
-        sums=tuple(excused(row) if row.name == CHANGED_OPS else row for row in timed.sums),
-    )
-
-
-def _charge_memory(diff: Diff, timed: TimedRows, paid: bool) -> tuple[TimedRows, tuple[Row, ...]]:
-    threshold = diff.rules.memory_threshold
-    if threshold is False or not diff.same_hardware:  # an op's own buffers vary with the CPU
-        return timed, ()
-    peak = peak_row(diff.base.samples, diff.head.samples, threshold)
-    allocated, grown = allocation_growth(*diff.gated_work, threshold, diff.rules.min_share)
-    if allocated and paid:  # allocating costs time, and the time is known to have fallen
-        allocated, grown = replace(allocated, verdict="pass"), {}
-    rows = {op: grown_row(timed.ops[op], step, threshold) for op, step in grown.items()}
-    rows = {op: row for op, row in rows.items() if timed.ops[op].verdict != "regressed"}
-    return replace(timed, ops=timed.ops | rows), tuple(filter(None, (peak, allocated)))
-
-
-def _figure_rows(base: Evidence, head: Evidence, rules: Rules) -> Iterator[Row]:
-    """Figures that a profiler gives of the whole. One is gated when `ops:` gives it a threshold by name."""
-    before = {name: value for name, _, value in base.figures}
-    for name, unit, value in head.figures:
-        old = before.get(name)
-        row = Row(
-            name=name, metric=name, unit=unit, base=old, head=value, change=value / old - 1 if old else None
-        )
-        threshold = rules.ops[name].threshold if name in rules.ops else None
-        if threshold is not None and row.change is not None:
-            row = replace(row, verdict="regressed" if row.change > threshold else "pass", threshold=threshold)
-        yield row
-
-
-def _notes(diff: Diff, paid: bool) -> Iterator[str]:
-    if paid and not diff.is_mixed:
-        yield "Some ops do more work, and the total shows that it paid for itself."
-    if not diff.same_hardware and diff.is_mixed:
-        yield "Some ops do more work and others less. Only times can judge that."
-    if not diff.same_hardware and not diff.has_work:
-        yield "Its work cannot be compared across hardware either."
-    names = [*(name for _, name in diff.ops), *(name for name, _, _ in diff.head.figures)]
-    for pattern in diff.rules.ops if diff.same_hardware else ():
-        if "*" not in pattern and not diff.matching([pattern]) and pattern not in names:
-            yield f"No op is named '{pattern}', so its entry under `ops:` does nothing."
-
-
-def _verdict(comparison: Comparison, diff: Diff, wrong_output: str | None) -> tuple[Verdict, str | None]:
-    verdicts = {row.verdict for row in comparison.rows}
-    had, has = (
-        any(domain == "kernel" for sample in side.samples for domain, _ in sample.ops)
-        for side in (diff.base, diff.head)
-    )
-    if had and not has:
-        return "error", "Base ran GPU kernels and head's capture has none, so they cannot be compared."
-    if diff.base.samples and diff.base.unit != diff.head.unit:
-        return "error", f"Base is in {diff.base.unit} and head in {diff.head.unit}. Update the baseline."
-    if wrong_output:
-        return "wrong-output", wrong_output
+def concluded(judgement: Judgement, threshold: float) -> Judgement:
+    """With the verdict that its findings give. `threshold` is the total's, as it was asked for."""
+    verdicts = {finding.verdict for finding in judgement.findings}
     if "regressed" in verdicts:
-        return "regressed", None
-    if not diff.same_hardware:
-        return "untimed", None
-    if comparison.detectable is None or comparison.detectable > max(BLIND_ABOVE, diff.rules.threshold * 1.2):
-        return "inconclusive", f"There was too much noise to rule out +{BLIND_ABOVE:.0%} on the total."
+        return replace(judgement, verdict="regressed")
+    detectable = judgement.detectable
+    if detectable is None or detectable > max(BLIND_ABOVE, threshold * SLACK):
+        return replace(judgement, verdict="inconclusive", reason=notes.TooNoisy(BLIND_ABOVE))
     if "inconclusive" in verdicts:
-        return "inconclusive", None
-    has_gain = "improved" in verdicts and comparison.total is not None and (comparison.total.change or 0) < 0
-    return "improved" if has_gain else "pass", None
+        missing = (f.name for f in judgement.findings if f.verdict == "inconclusive" and not f.test)
+        return replace(
+            judgement, verdict="inconclusive", reason=next(map(notes.MetricMissing, missing), None)
+        )
+    has_gain = "improved" in verdicts and judgement.total is not None and judgement.total.growth < 0
+    return replace(judgement, verdict="improved" if has_gain else "pass")
+
+
+def process_totals(samples: Sequence[Sample], total_time: Metric) -> tuple[float, ...]:
+    return tuple(round(total, 1) for total in medians(samples, total_time))
+
+
+def _ops(side: Evidence, *, portable: bool = False) -> Sequence[OpWork] | None:
+    if side.work is None:
+        return None
+    return side.work.portable if portable else side.work.ops
+
+
+def _untested(table: OpTable) -> list[Finding]:
+    figures = untested_figures(*table.samples, TIME, table.rules)
+    return [table.total, *table.untested.values(), *table.groups, *figures]
+
+
+def _assembled(
+    table: OpTable, base: Evidence, head: Evidence, findings: Sequence[Finding]
+) -> tuple[Judgement, notes.OutputDiffers | None]:
+    """A judgement that still lacks its verdict, and how the outputs differ."""
+    rules = table.rules
+    outputs = head.unsteady or (head.output,)  # an output that has become unsteady has changed
+    has_output = bool(rules.output) and can_compare(base.output, outputs[0])
+    differences = (output_difference(base.output or (), each or (), tolerance_of(rules)) for each in outputs)
+    has_memory = any(finding.metric.category == "memory" for finding in findings)
+    compared = {"time": table.is_timed, "work": table.has_work, "memory": has_memory, "output": has_output}
+    judgement = Judgement(
+        verdict="pass",
+        notes=(*head.notes, *_unknown_ops(table, findings)),
+        findings=tuple(findings),
+        compared=tuple(name for name, was_compared in compared.items() if was_compared),
+        totals=(process_totals(base.samples, TIME), process_totals(head.samples, TIME)),
+    )
+    return judgement, next(filter(None, differences), None) if has_output else None
+
+
+def _unknown_ops(table: OpTable, findings: Sequence[Finding]) -> Iterator[notes.Note]:
+    figures = {finding.name for finding in findings if finding.kind == "figure"}
+    for pattern in table.rules.ops if table.is_timed else ():
+        if "*" not in pattern and not table.matching([pattern]) and pattern not in figures:
+            yield notes.UnknownOp(pattern)
+
+
+def _has_kernels(side: Evidence) -> bool:
+    return any(domain == "kernel" for sample in side.samples for domain, _ in sample.ops)
+
+
+def _status(judgement: Judgement, *, may_be_offset: bool, is_offset: bool) -> Status:
+    tested = [finding for finding in judgement.leading if finding.test]
+    failed = [finding for finding in judgement.leading if finding.verdict == "regressed"]
+    is_faster = judgement.total is not None and judgement.total.growth < 0
+    awaits_offset = may_be_offset and not is_offset and is_faster and judgement.verdict == "regressed"
+    return Status(
+        failed=judgement.verdict in FAILURES,
+        inconclusive=awaits_offset
+        or isinstance(judgement.reason, notes.TooNoisy)
+        or any(finding.verdict == "inconclusive" for finding in tested),
+        unproven_gain=any(
+            f.verdict == "pass" and f.metric.sign * (f.change or 0) < -(f.threshold or 0) for f in tested
+        ),
+        needs_pairs=is_offset
+        or any(finding.test and finding.test.is_suggestive for finding in judgement.findings)
+        or any(not finding.metric.exact and not finding.judged_in for finding in failed),
+        failed_by_tests_alone=bool(failed) and all(finding.test or finding.judged_in for finding in failed),
+    )

@@ -1,23 +1,25 @@
 """How each op's work changed. These figures are exact, so they need no test."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
+from regressgate.model.metric import ALLOCATED, CALLS, ELEMENTS, FLOPS, Metric
 from regressgate.model.profile import OpId
 from regressgate.model.work import OpWork, Work
 
-_METRICS = ("calls", "flops", "elements")
+_FIELDS = {CALLS: "calls", FLOPS: "flops", ELEMENTS: "elements", ALLOCATED: "allocated_bytes"}  # of OpWork
+_WORK = (CALLS, FLOPS, ELEMENTS)
 
 
 @dataclass(frozen=True)
 class Step:
     """One figure of one op on both sides."""
 
-    metric: str
-    base: int
-    head: int
+    metric: Metric
+    base: float
+    head: float
 
     @property
     def change(self) -> float:
@@ -49,19 +51,44 @@ def work_changes(base: Sequence[OpWork], head: Sequence[OpWork]) -> dict[OpId, W
     old, new = by_id(base), by_id(head)
     changes = {}
     for op in {**old, **new}:
-        steps = tuple(step for metric in _METRICS if (step := exact_step(old.get(op), new.get(op), metric)))
+        steps = tuple(step for metric in _WORK if (step := exact_step(old.get(op), new.get(op), metric)))
         if steps:
             changes[op] = WorkChange(steps, free=all(side[op].free for side in (old, new) if op in side))
     return changes
 
 
-def exact_step(base: OpWork | None, head: OpWork | None, metric: str) -> Step | None:
+def exact_step(base: OpWork | None, head: OpWork | None, metric: Metric) -> Step | None:
     """The change in one figure, if it has one and is exact on both sides. An absent op does no work."""
-    old, new = (getattr(side, metric) if side else 0 for side in (base, head))
-    return Step(metric, old, new) if None not in (old, new) and old != new else None
+    old, new = (amount(side, metric) if side else 0 for side in (base, head))
+    if old is None or new is None or old == new:
+        return None
+    return Step(metric, old, new)
 
 
-def by_id(ops: Sequence[OpWork]) -> Mapping[OpId, OpWork]:
+def amount(work: OpWork, metric: Metric) -> float | None:
+    """None where it is unknown, or differs between processes."""
+    value: float | None = getattr(work, _FIELDS[metric])
+    return value
+
+
+def allocation_growth(
+    base: Sequence[OpWork], head: Sequence[OpWork], threshold: float, min_share: float
+) -> tuple[Step | None, dict[OpId, Step]]:
+    """All bytes allocated, if any were counted, and the ops that allocate too much more than they did."""
+    old, new = by_id(base), by_id(head)
+    steps = {op: step for op in {**old, **new} if (step := exact_step(old.get(op), new.get(op), ALLOCATED))}
+    before = sum(op.allocated_bytes or 0 for op in base)
+    if not before and not steps:
+        return None, {}
+    growth = sum(step.head - step.base for step in steps.values())
+    floor = max(min_share * before, ALLOCATED.smallest)
+    # Bytes that only moved from one op to another are no growth.
+    is_net = growth > max(floor, threshold * sum(step.base for step in steps.values()))
+    grown = {op: s for op, s in steps.items() if is_net and s.head - s.base > floor and s.change > threshold}
+    return Step(ALLOCATED, before, before + growth), grown
+
+
+def by_id(ops: Sequence[OpWork]) -> dict[OpId, OpWork]:
     return {op.id: op for op in ops}
 
 
@@ -69,17 +96,17 @@ def agreed_work(captures: Sequence[Work]) -> Work | None:
     """One side's work, without the figures on which its own processes disagree."""
     if not captures:
         return None
-    return Work(_agreed([work.ops for work in captures]), _agreed([work.portable for work in captures]))
+    return Work(agreed_ops([work.ops for work in captures]), agreed_ops([work.portable for work in captures]))
 
 
-def _agreed(captures: Sequence[Sequence[OpWork]]) -> tuple[OpWork, ...]:
+def agreed_ops(captures: Sequence[Sequence[OpWork]]) -> tuple[OpWork, ...]:
     tables = [by_id(ops) for ops in captures]
     agreed = []
     for op in sorted({op for table in tables for op in table}):
         seen = [table[op] for table in tables if op in table]
         first = replace(seen[0], share=round(median(work.share for work in seen), 3))
-        for metric in (*_METRICS, "allocated_bytes"):
-            if len(seen) < len(tables) or len({getattr(work, metric) for work in seen}) > 1:
-                first = replace(first, **{metric: None})  # type: ignore[arg-type]
+        for metric, field in _FIELDS.items():
+            if len(seen) < len(tables) or len({amount(work, metric) for work in seen}) > 1:
+                first = replace(first, **{field: None})  # type: ignore[arg-type]
         agreed.append(first)
     return tuple(agreed)

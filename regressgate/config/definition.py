@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from regressgate.model.notes import DefinitionChanged
 from regressgate.model.workload import Workload
 
 _KEYS = ("kind", "factory", "backend", "run", "trace", "profiler", "device", "threads")
@@ -27,17 +28,13 @@ def definition_of(workload: Workload) -> dict[str, Any]:
     return values | {key: _hidden(json.dumps(value)) for key, value in private.items() if value}
 
 
-def definition_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+def definition_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> DefinitionChanged | None:
     """Those that make a baseline stale. Another `build` is like other code: a change to be judged."""
-
-    def shown(side: Mapping[str, Any], key: str) -> str:
-        return json.dumps(side[key], ensure_ascii=False) if key in side else "its default"
-
-    return [
-        "env has changed" if key == "env" else f"{key} was {shown(old, key)} and is {shown(new, key)}"
-        for key in {**old, **new}
-        if key != "build" and (key in old, old.get(key)) != (key in new, new.get(key))
-    ]
+    keys = {
+        key for key in {*old, *new} - {"build"} if (key in old, old.get(key)) != (key in new, new.get(key))
+    }
+    before, after = ({key: side[key] for key in side if key in keys} for side in (old, new))
+    return DefinitionChanged(before, after) if keys else None
 
 
 def _given(params: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from regressgate.config.project import Project
 from regressgate.config.workloads import Overrides, read_workloads
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import RegressgateError, suggest
+from regressgate.model.notes import Note, UnmarkedFile
 from regressgate.model.workload import Workload
 
 _MARKER = re.compile(r"""^\W*regressgate["']?[ \t]*:[ \t]*["']?\d|^regressgate\s*:""", re.MULTILINE)
@@ -24,12 +25,16 @@ _WORKLOADS = re.compile(r"^workloads\s*:", re.MULTILINE)
 @dataclass(frozen=True)
 class Catalog:
     workloads: tuple[Workload, ...]  # disabled ones too
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     suite: Suite = field(default_factory=Suite)  # those of `workloads` that are benchmark tests
 
     @property
     def enabled(self) -> tuple[Workload, ...]:
         return tuple(workload for workload in self.workloads if workload.enabled)
+
+    def declared(self, selected: Sequence[Workload]) -> int:
+        """How many workloads share a build's false alarms, whichever of them are selected."""
+        return len({workload.id for workload in (*self.enabled, *selected)})
 
     def select(self, names: Sequence[str]) -> tuple[Workload, ...]:
         """By id, by pattern, or by a whole matrix, class, module or folder. No names means all enabled."""
@@ -75,7 +80,7 @@ def load_workloads(project: Project, overrides: Overrides | None = None) -> Cata
             document = _document(raw)
             if document is None:
                 if _WORKLOADS.search(_lenient(raw)):
-                    notes.append(f"{file} has `workloads:` but not `regressgate: 1`, so it was left alone.")
+                    notes.append(UnmarkedFile(file))
                 continue
             for workload in read_workloads(document, file, overrides or Overrides()):
                 if first := found.get(workload.id):
@@ -115,14 +120,6 @@ def with_values(project: Project, workload: Workload, assignments: Sequence[str]
         )
     except NodeError as error:
         raise RegressgateError(f"--set: {error}") from None
-
-
-def require_workloads(project: Project, catalog: Catalog) -> None:
-    if not catalog.workloads:
-        raise RegressgateError(
-            f"No workload is declared in {project.configs}. Run `regressgate init` to write a workload file. "
-            + " ".join(catalog.notes)
-        )
 
 
 def _yaml_files(configs: Path) -> Iterator[Path]:

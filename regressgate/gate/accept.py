@@ -1,16 +1,17 @@
 """Records a slowdown as intended, and turns `regressed` into `accepted` for as long as that holds."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from regressgate.config.project import Project, with_own_settings
+from regressgate.config.project import Project
+from regressgate.model import notes
 from regressgate.model.acceptance import Limits, limited_rows, measured_limits, slowdown
 from regressgate.model.errors import RegressgateError
-from regressgate.model.report import Comparison, Report, Row
-from regressgate.report import units, wording
+from regressgate.model.report import Comparison, Report
+from regressgate.report import wording
+from regressgate.report.comparison import noted, with_reason
 from regressgate.store.acceptances import (
     Acceptance,
     acceptance_path,
@@ -54,57 +55,42 @@ def record_acceptance(project: Project, workload_id: str, reason: str, limits: L
     return save_acceptance(project.baselines, acceptance)
 
 
-def apply_acceptance(comparison: Comparison, project: Project, base_root: Path | None) -> Comparison:
-    """`base_root` is the project's root in base's checkout; None when the baseline is what was compared."""
+def apply_acceptance(comparison: Comparison, project: Project, base: Project | None) -> Comparison:
+    """`base` is the project in base's checkout; None when the baseline is what was compared."""
     if comparison.verdict != "regressed":
         return comparison
     try:
         acceptance = load_acceptance(project.baselines, comparison.id)
     except RegressgateError as error:
-        return _noted(comparison, f"No slowdown is accepted: {error}")
+        return noted(comparison, notes.AcceptanceUnreadable(error))
     if acceptance is None:
         return comparison
     file = project.shown(acceptance_path(project.baselines, comparison.id))
-    if lapsed := _lapse(acceptance, project, base_root):
-        return _noted(comparison, f"The acceptance in {file} has lapsed: {lapsed}.")
-
-    beyond = [
-        (name, row)
-        for name, row in limited_rows(comparison)
-        if row.verdict in ("regressed", "inconclusive")
-        and ((limit := acceptance.limits.of(name)) is None or slowdown(row, comparison) > limit)
-    ]
-    if excess := [(name, row) for name, row in beyond if row.verdict == "regressed"]:
-        sizes = "; ".join(_excess(name, row, comparison, acceptance.limits) for name, row in excess[:3])
-        return _noted(comparison, f"This is more than {file} accepts: {sizes}.")
+    if _has_lapsed(acceptance, project, base):
+        return noted(comparison, notes.AcceptanceLapsed(file, is_merged=base is not None))
+    if excesses := _excesses(comparison, acceptance.limits, "regressed"):
+        return noted(comparison, notes.AcceptanceExceeded(file, excesses))
     if not wording.deciding_rows(comparison):
-        return _noted(comparison, f"{file} does not apply: no row gives this regression a size.")
-    note = f"{file} accepts {wording.limits(acceptance.limits)}."
-    if beyond:
-        sizes = "; ".join(_excess(name, row, comparison, acceptance.limits) for name, row in beyond[:3])
-        doubt = f"Still in doubt, and more than {file} accepts: {sizes}."
-        return _noted(replace(comparison, verdict="inconclusive", reason=doubt), note)
-    return _noted(replace(comparison, verdict="accepted", reason=acceptance.reason), note)
+        return noted(comparison, notes.AcceptanceUnsized(file))
+    comparison = noted(comparison, notes.Accepted(file, acceptance.limits))
+    if excesses := _excesses(comparison, acceptance.limits, "inconclusive"):
+        reason = notes.AcceptanceExceeded(file, excesses, is_proven=False)
+        return with_reason(replace(comparison, verdict="inconclusive"), reason)
+    return with_reason(replace(comparison, verdict="accepted"), notes.Remark(acceptance.reason))
 
 
-def _lapse(acceptance: Acceptance, project: Project, base_root: Path | None) -> str | None:
-    if base_root is None:
-        updated = acceptance.baseline != baseline_digest(project.baselines, acceptance.id)
-        return "the baseline has been updated since" if updated else None
-    ours = acceptance_path(project.baselines, acceptance.id)
-    base = project.moved_to(base_root)
-    with contextlib.suppress(RegressgateError):  # the report's edits tell of settings that cannot be read
-        base = with_own_settings(base, project.root)
-    theirs = acceptance_path(base.baselines, acceptance.id)
-    merged = theirs.is_file() and content_digest(theirs) == content_digest(ours)
-    return "base holds it too, so it was for an earlier change" if merged else None
+def _has_lapsed(acceptance: Acceptance, project: Project, base: Project | None) -> bool:
+    if base is None:
+        return acceptance.baseline != baseline_digest(project.baselines, acceptance.id)
+    ours, theirs = (acceptance_path(side.baselines, acceptance.id) for side in (project, base))
+    return theirs.is_file() and content_digest(theirs) == content_digest(ours)
 
 
-def _excess(name: str, row: Row, comparison: Comparison, limits: Limits) -> str:
-    limit = limits.of(name)
-    allowed = "not named there" if limit is None else f"over its limit of {units.percent(limit)}"
-    return f"{name} is {units.percent(slowdown(row, comparison), signed=True)}, {allowed}"
-
-
-def _noted(comparison: Comparison, *notes: str) -> Comparison:
-    return replace(comparison, notes=(*comparison.notes, *notes))
+def _excesses(comparison: Comparison, limits: Limits, verdict: str) -> tuple[notes.Excess, ...]:
+    """The rows with this verdict that are beyond their limits."""
+    found = []
+    for name, plain_name, row in limited_rows(comparison, comparison.ops):
+        limit, size = limits.of(name, plain_name), slowdown(row, comparison)
+        if row.verdict == verdict and (limit is None or size > limit):
+            found.append((name, size, limit))
+    return tuple(found)

@@ -1,29 +1,33 @@
 """The gate: measures the selected workloads, judges them, and leaves a report on disk whatever happens."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
+from regressgate.gate.accept import apply_acceptance
 from regressgate.gate.context import Progress, RunContext, open_context, preflight
 from regressgate.gate.edits import describe_edits
 from regressgate.gate.explain import with_causes
-from regressgate.gate.paired import against_baselines, against_commit, same_libraries_note
+from regressgate.gate.plan import Paired, Plan, plan_against_baseline, plan_against_commit
 from regressgate.gate.publish import publish
-from regressgate.gate.stored import against_stored
+from regressgate.gate.run import run_plans
 from regressgate.gate.update import orphaned_baselines
 from regressgate.git.commands import changed_files, find_commit, require_commit
+from regressgate.measure.code import changed_requirements
 from regressgate.measure.machine import this_machine
+from regressgate.model import notes
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.report import Comparison, Report, conclude
 from regressgate.model.workload import Workload
+from regressgate.report.comparison import to_comparison
+from regressgate.report.notes import text_of
 from regressgate.store.baselines import baseline_path
 from regressgate.store.reports import drop_traces
 
 AT_BASELINE = "@baseline"
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -56,28 +60,23 @@ def check(
     project: Project, catalog: Catalog, selected: Sequence[Workload], options: Options, progress: Progress
 ) -> Report:
     """Bad input and interruptions are raised, after the report has recorded them."""
-    report = replace(blank_report(project, options), notes=catalog.notes, complete=False)
+    report = _noted(replace(blank_report(project, options), complete=False), catalog.notes)
     found: dict[str, Comparison] = {}
-    declared = len({workload.id for workload in (*catalog.enabled, *selected)})
-    drop_traces(options.report_folder)
+    declared, folder = catalog.declared(selected), options.report_folder
+    drop_traces(folder)
     try:
         with open_context(project, progress, declared=declared, base_python=options.base_python) as context:
+            report = _noted(report, _left_out(project, catalog, selected, options.shard))
             report = _with_base(report, context, catalog, selected)
             preflight(context, selected)
-            for comparison in _comparisons(context, selected, report):
+            for plan, judgement in run_plans(context, _plans(context, selected, report)):
+                base = plan.base if isinstance(plan, Paired) else None
+                comparison = apply_acceptance(to_comparison(plan.workload.id, judgement), project, base)
                 found[comparison.id] = comparison  # first, in case the explaining is interrupted
-                workload = next(each for each in selected if each.id == comparison.id)
-                found[comparison.id] = with_causes(
-                    context,
-                    workload,
-                    comparison,
-                    options.report_folder,
-                    stored=not options.against,
-                    done=(len(found) - 1) / len(selected),
-                )
+                if comparison.verdict == "regressed":
+                    found[comparison.id] = with_causes(context, plan, judgement, comparison, folder)
             if options.against and not options.base_python:
-                commits = {comparison.base_commit for comparison in found.values() if comparison.base_commit}
-                report = replace(report, notes=(*report.notes, *same_libraries_note(context, commits)))
+                report = _noted(report, _same_libraries(context, found.values()))
         report = replace(report, complete=True)
     except (RegressgateError, OSError) as error:
         report = replace(report, complete=True, errors=(str(error),))
@@ -87,17 +86,20 @@ def check(
             replace(found[w.id], file=w.file, line=w.lines.get("")) for w in selected if w.id in found
         )
         report = conclude(replace(report, workloads=tuple(workloads)))
-        publish(report, options.report_folder)
+        publish(report, folder)
     return report
+
+
+def _plans(context: RunContext, selected: Sequence[Workload], report: Report) -> list[Plan]:
+    if report.base_commit:
+        return plan_against_commit(context, selected, report.base_commit)
+    side_by_side = report.against == AT_BASELINE
+    return [plan_against_baseline(context, workload, side_by_side=side_by_side) for workload in selected]
 
 
 def _with_base(report: Report, context: RunContext, catalog: Catalog, selected: Sequence[Workload]) -> Report:
     """The report with what is known of base before anything is measured."""
     project = context.project
-    gone = [project.shown(path) for path in orphaned_baselines(project, catalog)]
-    note = f"No workload goes with {', '.join(gone)}. `regressgate update-baseline --prune` removes them."
-    left_out = _left_out(catalog, selected, report.shard)
-    report = replace(report, notes=(*report.notes, *([note] if gone else []), *left_out))
     if not selected and not (report.shard and catalog.enabled):
         return replace(report, errors=("No workload was selected, so nothing was judged.",))
     if report.against and report.against != AT_BASELINE:
@@ -106,26 +108,31 @@ def _with_base(report: Report, context: RunContext, catalog: Catalog, selected: 
             with contextlib.suppress(WorkloadError):
                 if workload.build:
                     context.sides.base(workload, commit)
-        return replace(
-            report, base_commit=commit, edits=describe_edits(project, context.sides.base_project(commit))
-        )
+        edits = describe_edits(project, context.sides.base_project(commit))
+        return replace(report, base_commit=commit, edits=edits)
     if not any(baseline_path(project.baselines, workload.id).exists() for workload in catalog.workloads):
-        problem = (
-            f"There is no baseline in {project.shown(project.baselines)}/. Run `regressgate update-baseline`."
+        folder = project.shown(project.baselines)
+        return replace(
+            report, errors=(f"There is no baseline in {folder}/. Run `regressgate update-baseline`.",)
         )
-        return replace(report, errors=(problem,))
     return report
 
 
-def _left_out(catalog: Catalog, selected: Sequence[Workload], shard: tuple[int, int] | None) -> Iterator[str]:
+def _left_out(
+    project: Project, catalog: Catalog, selected: Sequence[Workload], shard: tuple[int, int] | None
+) -> Iterator[notes.Note]:
     """A path on the command line is enough to leave workloads out, and a pass must not hide that."""
-    due = in_shard(catalog.enabled, shard or (1, 1))
-    if ids := sorted(due - {workload.id for workload in selected}):
-        more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
-        yield f"Not selected, so not judged: {', '.join(ids[:_NAMED])}{more}."
+    if orphans := orphaned_baselines(project, catalog):
+        yield notes.OrphanedBaselines(tuple(map(project.shown, orphans)))
+    if ids := in_shard(catalog.enabled, shard or (1, 1)) - {workload.id for workload in selected}:
+        yield notes.NotSelected(tuple(sorted(ids)))
 
 
-def _comparisons(context: RunContext, selected: Sequence[Workload], report: Report) -> Iterator[Comparison]:
-    if report.base_commit:
-        return against_commit(context, selected, report.base_commit)
-    return against_baselines(context, selected) if report.against else against_stored(context, selected)
+def _same_libraries(context: RunContext, comparisons: Iterable[Comparison]) -> Iterator[notes.Note]:
+    commits = {comparison.base_commit for comparison in comparisons if comparison.base_commit}
+    if files := {path for commit in commits for path in changed_requirements(context.sides.top, commit)}:
+        yield notes.SameLibraries(tuple(sorted(files)))
+
+
+def _noted(report: Report, added: Iterable[notes.Note]) -> Report:
+    return replace(report, notes=(*report.notes, *map(text_of, added)))

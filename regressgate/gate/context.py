@@ -3,29 +3,48 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import Project
+from regressgate.config.workloads import Overrides
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.sides import Sides
-from regressgate.model.errors import DeviceAbsentError, RegressgateError, SettingError, WorkloadError
-from regressgate.model.report import Comparison
+from regressgate.model.errors import RegressgateError, SettingError, WorkloadError
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
+from regressgate.report.notes import text_of
+from regressgate.worker.messages import Request
+from regressgate.worker.server import Server
 from regressgate.workloads import KINDS
 
 Progress = Callable[[str, float], None]
 """Told what is going on, and what fraction of the job is done."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunContext:
     project: Project
     workers: Workers
     sides: Sides
     progress: Progress
     declared: int  # the workloads of a whole build, which share its false alarms
+    done: float = 0  # the fraction of the job
+
+    def say(self, doing: str) -> None:
+        self.progress(doing, self.done)
+
+
+def declared_workloads(project: Project, overrides: Overrides | None = None) -> Catalog:
+    """The project's workloads, of which there must be one."""
+    catalog = load_workloads(project, overrides)
+    if not catalog.workloads:
+        raise RegressgateError(
+            f"No workload is declared in {project.configs}. Run `regressgate init` to write a workload file. "
+            + " ".join(map(text_of, catalog.notes))
+        )
+    return catalog
 
 
 @contextlib.contextmanager
@@ -56,7 +75,7 @@ def preflight(context: RunContext, workloads: Sequence[Workload]) -> None:
     """Raise, with file and line, for any setting that names something missing. Builds head on the way."""
     found: set[str] = set()
     for workload in workloads:
-        context.progress(f"checking {workload.id}", 0)
+        context.say(f"checking {workload.id}")
         try:
             # A build that fails or an import that crashes is that workload's own error, and will come again.
             with contextlib.suppress(WorkloadError):
@@ -76,16 +95,4 @@ def _check(context: RunContext, side: Side, found: set[str]) -> None:
         if name and ":" in name and name not in found:
             found.add(name)
             with context.workers.start(side, wrapped=False) as worker:
-                worker.ask("find_function", key, name, doing=f"importing {name}")
-
-
-def unmeasured(workload: Workload, error: RegressgateError) -> Comparison:
-    verdict = "skipped" if isinstance(error, DeviceAbsentError) else "error"
-    return Comparison(id=workload.id, verdict=verdict, reason=str(error))  # type: ignore[arg-type]
-
-
-def library_changes(
-    base: Mapping[str, str], head: Mapping[str, str]
-) -> dict[str, tuple[str | None, str | None]]:
-    """Only versions count. A library that one side alone imports is a change in the code."""
-    return {name: (base[name], head[name]) for name in head if name in base and base[name] != head[name]}
+                worker.ask(Request(Server.find_function, key, name), doing=f"importing {name}")

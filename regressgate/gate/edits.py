@@ -1,6 +1,5 @@
 """What a change does to the gate itself. A pull request that loosens its own gate should say so."""
 
-import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -13,10 +12,11 @@ import msgspec
 
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
-from regressgate.config.project import SETTINGS_FILES, Project, gate_settings, with_own_settings
+from regressgate.config.project import SETTINGS_FILES, Project, gate_settings
 from regressgate.gate.update import baseline_id
 from regressgate.git.checkout import check_out
 from regressgate.git.commands import blobs_at, find_top, git
+from regressgate.measure.sides import project_on_base
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Report
 from regressgate.model.workload import Rules, Settings, Workload
@@ -35,13 +35,12 @@ Edit = tuple[str, str]  # a phrase, and the id of a workload that it is true of
 
 def describe_edits(project: Project, base: Project) -> tuple[str, ...]:
     """One sentence for each kind of edit to the list of workloads, their settings and their baselines,
-    and one for each edited setting or workflow of the gate. `base` is `project` moved to base's checkout."""
+    and one for each edited setting or workflow of the gate. `base` is from `project_on_base`."""
     catalog = load_workloads(project)
     ours = _by_id(catalog)
     sentences = list(_workflow_edits(project.root, base.root))
     try:
         sentences += _setting_edits(project.root, base.root)
-        base = with_own_settings(base, project.root)
     except RegressgateError as error:
         sentences.append(f"Changes settings that cannot be read on base: {error}")
     try:
@@ -77,11 +76,10 @@ def add_edits(report: Report, project: Project, commit: str) -> Report:
             listed = os.fsencode("".join(f"{path}\0" for path in files))
             git(top, "checkout-index", f"--prefix={copy}/", "-f", "-z", "--stdin", stdin=listed, env=env)
 
-        base = project.moved_to(copy / project.root.relative_to(top))
+        root = copy / project.root.relative_to(top)
         git(top, "read-tree", commit, env=env)
-        copy_out(*(base.root / name for name in SETTINGS_FILES), *(copy / name for name in _WORKFLOWS))
-        with contextlib.suppress(RegressgateError):  # `describe_edits` tells of it
-            base = with_own_settings(base, project.root)
+        copy_out(*(root / name for name in SETTINGS_FILES), *(copy / name for name in _WORKFLOWS))
+        base, _ = project_on_base(project, root)  # `describe_edits` tells of settings that cannot be read
         copy_out(base.configs, base.baselines)
         had_tests = any("::" in baseline_id(path) for path in baseline_files(base.baselines))
         if had_tests or base.search.chosen or load_workloads(project).suite.workloads:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from regressgate.gate.publish import make_folder
 from regressgate.model.errors import RegressgateError
+from regressgate.model.notes import TracesLost
 from regressgate.model.report import Comparison, Report, conclude
+from regressgate.report.comparison import noted
 from regressgate.store.reports import REPORT_FILE, SIDES, find_trace, keep_trace, load_report
 
 
@@ -67,8 +69,8 @@ def _with_traces_in(output: Path, report: Report, folder: Path) -> Report:
                     make_folder(output)
                     kept[at] = keep_trace(trace, output, workload.id, SIDES[at])
         is_lost = any(name and not new for name, new in zip(workload.traces, kept, strict=True))
-        notes = ["Its traces could not be copied from its shard's folder."] if is_lost else []
-        return replace(workload, traces=(kept[0], kept[1]), notes=(*workload.notes, *notes))
+        workload = replace(workload, traces=(kept[0], kept[1]))
+        return noted(workload, TracesLost()) if is_lost else workload
 
     return replace(report, workloads=tuple(map(carried, report.workloads)))
 

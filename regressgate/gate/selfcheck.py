@@ -4,20 +4,22 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from regressgate.compare.paired import PAIRS_TO_REGRESS, PairedTest, pairs_to_prove, smallest_provable
-from regressgate.gate.context import RunContext, preflight, unmeasured
-from regressgate.gate.pairs import settle
+from regressgate.compare.designs import PairedDesign
+from regressgate.compare.findings import Judgement
+from regressgate.gate.context import RunContext, preflight
+from regressgate.gate.run import judge_pairs, too_few_pairs
 from regressgate.measure.sampler import Sampler
 from regressgate.model.errors import WorkloadError
-from regressgate.model.report import Comparison
+from regressgate.model.notes import TooFewPairs
 from regressgate.model.workload import Workload
-from regressgate.stats.estimates import BUILD_ALPHA
+from regressgate.stats.decisions import pairs_to_prove, smallest_provable
+from regressgate.stats.stopping import FEWEST_PAIRS, PAIRS_TO_REGRESS
 
 _PAIRS = 12  # enough to know the noise to about a fifth
 
 
 @dataclass(frozen=True)
-class Sight:
+class Sensitivity:
     """What a paired run can see in one row."""
 
     name: str
@@ -29,52 +31,45 @@ class Sight:
 
 @dataclass(frozen=True)
 class Selfcheck:
-    comparison: Comparison  # as the gate would have judged it
-    sights: tuple[Sight, ...] = ()  # the total, then each op that is judged alone, noisiest first
-    advice: tuple[str, ...] = ()
+    workload: Workload
+    judgement: Judgement  # as the gate would have given it
+    rows: tuple[
+        Sensitivity, ...
+    ] = ()  # the total, then each op or figure that is tested alone, noisiest first
+    too_few: TooFewPairs | None = None
 
 
 def selfcheck(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Selfcheck]:
     preflight(context, workloads)
     for at, workload in enumerate(workloads):
+        context.done = at / len(workloads)
         try:
             side = context.sides.head(workload)
             sampler = Sampler(context.workers, [side, side])
-            comparison = settle(context, sampler, done=at / len(workloads))
+            judgement = judge_pairs(context, sampler)
             while sampler.count < _PAIRS and sampler.seconds < workload.budget:
                 sampler.sample()
         except WorkloadError as error:
-            yield Selfcheck(unmeasured(workload, error))
+            yield Selfcheck(workload, Judgement.of_error(error))
             continue
-        sights = _sights(sampler, comparison, workload, context.declared)
-        yield Selfcheck(comparison, sights, tuple(_advice(sampler, sights, workload)))
+        pair_s = sampler.seconds / sampler.count
+        design = PairedDesign(*(side.samples for side in sampler.taken))
+        total, *others = sensitivities(judgement, design, pair_s, workload.budget)
+        too_few = None
+        if pair_s * PAIRS_TO_REGRESS > workload.budget:
+            too_few = too_few_pairs(sampler.count, sampler.seconds, workload.budget)
+        yield Selfcheck(workload, judgement, (total, *sorted(others, key=lambda row: -row.noise)), too_few)
 
 
-def _sights(sampler: Sampler, comparison: Comparison, workload: Workload, declared: int) -> tuple[Sight, ...]:
-    test = PairedTest(*(tally.samples for tally in sampler.tallies))
-    pair_s = sampler.seconds / sampler.count
-    affordable = max(int(workload.budget / pair_s), 3)
-    ops = [row for row in comparison.ops if row.threshold is not None and row.domain]
-    sights = []
-    for row in [*filter(None, [comparison.total]), *ops]:
-        estimate = test.estimate([(row.domain, row.name)] if row.domain else None)
-        noise = estimate.error * math.sqrt(sampler.count)
-        alpha = BUILD_ALPHA / declared / 2 / (len(ops) + 1 if row.domain else 1)
-        threshold = row.threshold or 0
-        seconds = pairs_to_prove(threshold, noise, alpha) * pair_s
-        sights.append(Sight(row.name, noise, smallest_provable(affordable, noise, alpha), seconds, threshold))
-    return (sights[0], *sorted(sights[1:], key=lambda sight: -sight.noise))
-
-
-def _advice(sampler: Sampler, sights: Sequence[Sight], workload: Workload) -> Iterator[str]:
-    total, *ops = sights
-    if sampler.seconds / sampler.count * PAIRS_TO_REGRESS > workload.budget:
-        yield "The budget pays for too few pairs. Raise `budget:`, lower `warmup:`, or shrink the workload."
-    if total.smallest > total.threshold:
-        yield f"Raise `budget:` to {total.seconds:.0f}s, or `threshold:` to {total.smallest:.0%}."
-        if workload.threads > 1:
-            yield "One thread is steadier than several."
-    for op in ops:
-        if op.smallest > op.threshold:
-            percent = math.ceil(op.smallest * 100)
-            yield f"Give '{op.name}' a threshold of {percent}% under `ops:`, or raise `min_share:`."
+def sensitivities(
+    judgement: Judgement, design: PairedDesign, pair_s: float, budget_s: float
+) -> Iterator[Sensitivity]:
+    """The total's first. Each has the alpha that the gate's own test gave it."""
+    affordable = max(int(budget_s / pair_s), FEWEST_PAIRS)
+    for finding in judgement.findings:
+        if finding.test and finding.kind in ("total", "op", "figure"):
+            threshold, alpha = finding.test.criterion.threshold, finding.test.criterion.alpha
+            noise = design.estimate(finding.quantity).error * math.sqrt(len(design.head))
+            smallest = smallest_provable(affordable, noise, alpha)
+            seconds = pairs_to_prove(threshold, noise, alpha) * pair_s
+            yield Sensitivity(finding.name, noise, smallest, seconds, threshold)

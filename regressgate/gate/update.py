@@ -5,27 +5,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from regressgate.compare.judge import judge
+from regressgate.compare.designs import StoredDesign
+from regressgate.compare.findings import Judgement
+from regressgate.compare.judge import judge, judge_work
 from regressgate.compare.output import output_difference, tolerance_of
-from regressgate.compare.stored import StoredTest
 from regressgate.compare.work import work_changes
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
-from regressgate.gate.context import RunContext, library_changes, preflight, unmeasured
-from regressgate.gate.stored import PROCESSES_PER_RUN
+from regressgate.gate.context import RunContext, preflight
+from regressgate.gate.run import PROCESSES_PER_RUN, library_changes
 from regressgate.measure.code import identify_code
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
+from regressgate.model import notes
 from regressgate.model.baseline import Baseline, Record
 from regressgate.model.errors import RegressgateError
-from regressgate.model.report import Comparison
 from regressgate.model.work import Work
 from regressgate.model.workload import Workload
 from regressgate.store import baselines
 from regressgate.store.acceptances import drop_acceptance
+from regressgate.worker.messages import Request
+from regressgate.worker.server import Server
 
-_RUNS = 8  # each under fresh parents
+_RUNS = 8  # each under fresh fork servers
 _FEWEST_RUNS = 3  # when the budget is spent
 
 
@@ -35,8 +38,8 @@ class Update:
 
     id: str
     record: Record | None = None  # None when nothing was stored
-    comparison: Comparison | None = None  # with this machine's old record; or why nothing was stored
-    notes: tuple[str, ...] = ()
+    judgement: Judgement | None = None  # against this machine's old record; or why nothing was stored
+    remarks: tuple[notes.Note, ...] = ()
 
 
 def update_baselines(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Update]:
@@ -56,36 +59,36 @@ def update_baselines(context: RunContext, workloads: Sequence[Workload]) -> Iter
                 if not run:
                     samplers[workload.id] = Sampler(context.workers, [context.sides.head(workload)])
                 sampler = samplers[workload.id]
-                # The hash seed, which can steer work, is the parent's, so one process of each is examined.
+                # The hash seed can steer work and is the fork server's, so one process of each is examined.
                 for process in range(PROCESSES_PER_RUN):
-                    sampler.sample(parent=run, examine=not process and run < _FEWEST_RUNS)
+                    sampler.sample(run, examine=not process and run < _FEWEST_RUNS)
                 if run + 1 < _RUNS and (run + 1 < _FEWEST_RUNS or sampler.seconds < workload.budget):
                     continue
                 update = _store(context, workload, _record(context, sampler))
             except RegressgateError as error:
-                update = Update(workload.id, comparison=unmeasured(workload, error))
+                update = Update(workload.id, judgement=Judgement.of_error(error))
             waiting.remove(workload)
             yield update
 
 
 def _record(context: RunContext, sampler: Sampler) -> Record:
-    side, tally = sampler.sides[0], sampler.tallies[0]
+    side, taken = sampler.sides[0], sampler.taken[0]
     assert sampler.pace
     with context.workers.start(side, wrapped=False) as worker:  # watching slows it, so it gives no sample
-        worker.ask("watch_files")
-        worker.ask("set_up", doing="setting up")
-        worker.ask("first_iteration", False)
-        loaded = {*worker.ask("origins").files, *tally.origins.files}
+        worker.ask(Request(Server.watch_files))
+        worker.ask(Request(Server.set_up), doing="setting up")
+        worker.ask(Request(Server.first_iteration, False))
+        loaded = {*worker.ask(Request(Server.origins)).files, *taken.origins.files}
         worker.leave()
     return Record(
-        machine=this_machine(side.workload.env, tally.accelerator),
+        machine=this_machine(side.workload.env, taken.accelerator),
         definition=definition_of(side.workload),
         code=identify_code(side, loaded),
-        libraries=tally.origins.libraries,
-        start_method=tally.start_method,
+        libraries=taken.origins.libraries,
+        start_method=taken.start_method,
         loops=sampler.pace.loops,
         warmup=side.workload.warmup,
-        evidence=tally.evidence(),
+        evidence=taken.evidence(),
     )
 
 
@@ -95,19 +98,23 @@ def _store(context: RunContext, workload: Workload, record: Record) -> Update:
         old = baselines.load_baseline(folder, workload.id)
         new = with_record(old, record, workload)
         baselines.save_baseline(folder, new)
-    notes = list(record.evidence.notes)
+    remarks = list(record.evidence.notes)
     if drop_acceptance(folder, workload.id):
-        notes.append("Its accepted slowdown is now part of the baseline, so that file was removed.")
+        remarks.append(notes.AcceptanceDropped())
     if old is None:
-        return Update(workload.id, record, notes=tuple(notes))
-    notes += [f"Its {change}." for change in definition_changes(old.reference.definition, record.definition)]
-    notes += [f"The times for {r.machine} are out of date." for r in new.others if not new.is_current(r)]
-    before = old.on(record.machine)
-    test = StoredTest(before.evidence.samples, record.evidence.samples) if before else None
-    base = before.evidence if before else replace(old.reference.evidence, samples=())
-    comparison = judge(workload.id, workload, base, replace(record.evidence, notes=()), test).comparison
+        return Update(workload.id, record, remarks=tuple(remarks))
+    if changes := definition_changes(old.reference.definition, record.definition):
+        remarks.append(changes)
+    remarks += [notes.OutdatedTimes(str(other.machine)) for other in new.others if not new.is_current(other)]
+    before, head = old.on(record.machine), replace(record.evidence, notes=())
+    if before:
+        judgement = judge(
+            workload, before.evidence, head, StoredDesign(before.evidence.samples, head.samples)
+        )
+    else:
+        judgement = judge_work(workload, old.reference.evidence, head)
     libraries = library_changes((before or old.reference).libraries, record.libraries)
-    return Update(workload.id, record, replace(comparison, libraries=libraries), tuple(notes))
+    return Update(workload.id, record, replace(judgement, libraries=libraries), tuple(remarks))
 
 
 def with_record(old: Baseline | None, record: Record, workload: Workload) -> Baseline:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from regressgate.model.metric import reported_metric
 from regressgate.model.profile import Domain
 
 HISTORY_FORMAT = 1
@@ -23,7 +24,7 @@ class Reading:
     name: str
     domain: Domain | None = None
     unit: str = "ns"
-    time: Positive | None = None  # head's; None when the report gives the op's work instead
+    time: Positive | None = None  # head's; None when the report has only the op's work
     change: Change | None = None  # a fraction of base; None unless the run was paired and judged this row
     margin: Annotated[float, Meta(ge=0, le=100)] | None = None  # half the interval of log(1 + change)
     confidence: Level | None = None
@@ -69,6 +70,11 @@ class Point:
     metric: str = "time"
     verdict: Literal["regressed", "improved"] | None = None
     anchor: str | None = None  # a base shared with other runs; `time` is then its time times their ratio
+
+    @property
+    def is_counted(self) -> bool:
+        """True if `change` is of exact work, and not of a time."""
+        return reported_metric(self.metric).exact
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from regressgate.compare.plan import CHANGED_OPS
+from regressgate.compare.ops import CHANGED_OPS
 from regressgate.git.commands import GitError, try_git
 from regressgate.history.model import Measured, Reading, RecordedRun, RowKind
 from regressgate.history.store import fetch_commit
@@ -15,7 +15,6 @@ from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison, Report, Row
 from regressgate.store.reports import REPORT_FILE, load_report
 
-_WORK = ("calls", "elements", "flops")
 _LEAST = -0.9999  # a change nearer to -100% has no ratio worth keeping
 
 
@@ -39,9 +38,7 @@ def _unfit(report: Report) -> str | None:
     if report.mode == "traces":
         return "it compares traces or workloads, not commits. Record a report of `pytest --regressgate`."
     if not re.fullmatch("[0-9a-f]{40,64}", report.head_commit or "") or not report.machine:
-        return (
-            "it names no commit or no hardware. Run the gate in a git repository that has a commit."
-        )
+        return "it names no commit or no hardware. Run the gate in a git repository that has a commit."
     if report.dirty:
         return (
             "tracked files differed from the commit when it was measured, so its times belong to no commit. "
@@ -78,10 +75,13 @@ def measured(comparison: Comparison, *, paired: bool) -> Measured | None:
     if total is None or not total.head:
         return None
     paired = paired and comparison.base_commit is not None
-    rows: list[tuple[RowKind, Row]] = [("total", total)]
-    rows += [("op", row) for row in comparison.ops if row.verdict != "ignored"]
-    rows += [("group", row) for row in comparison.groups if row.name != CHANGED_OPS]  # other ops each time
-    readings = (_reading(kind, row, paired) for kind, row in rows)
+    times = {(row.domain, row.name): row for row in comparison.other_metrics if row.category == "time"}
+    readings = [_reading("total", total, paired)]
+    for row in comparison.ops:
+        if row.verdict != "ignored":
+            readings.append(_reading("op", row, paired, times.get((row.domain, row.name))))
+    # The changed ops are others each time.
+    readings += [_reading("group", row, paired) for row in comparison.groups if row.name != CHANGED_OPS]
     return Measured(
         id=comparison.id,
         base_commit=comparison.base_commit if paired else None,
@@ -90,13 +90,15 @@ def measured(comparison: Comparison, *, paired: bool) -> Measured | None:
     )
 
 
-def _reading(kind: RowKind, row: Row, paired: bool) -> Reading | None:
-    reading = Reading(kind=kind, name=row.name, domain=row.domain)
-    if row.metric in _WORK and paired and row.change is not None:
-        return replace(reading, change=_short(row.change), metric=row.metric)
-    if row.metric != "time" or not row.head:
+def _reading(kind: RowKind, leading: Row, paired: bool, timed: Row | None = None) -> Reading | None:
+    """`timed` has the op's time, where its leading row has another metric."""
+    reading, row = Reading(kind=kind, name=leading.name, domain=leading.domain), timed or leading
+    if row.category == "time" and row.head:
+        reading = replace(reading, unit=row.unit, time=_short(row.head))
+    if leading.category == "work" and paired and leading.change is not None:
+        return replace(reading, change=_short(leading.change), metric=leading.metric)
+    if reading.time is None:
         return None
-    reading = replace(reading, unit=row.unit, time=_short(row.head))
     if not (paired and row.change is not None and row.change > _LEAST and row.interval and row.confidence):
         return reading
     margin = math.log1p(max(row.interval[1], row.change)) - math.log1p(row.change)

@@ -178,7 +178,7 @@ def _anchored(points: Sequence[Point]) -> Iterator[Point]:
         )
         if is_anchored:
             time = None
-            if point.time and point.metric == "time":
+            if point.time and not point.is_counted:
                 anchors.setdefault(base, times.get(base) or _anchor_time(base, points, times))
                 time = anchors[base] * (1 + (point.change or 0))
             point = Point(

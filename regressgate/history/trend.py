@@ -73,7 +73,7 @@ def find_trend(
 
 def _paired_changes(points: Sequence[Point]) -> list[Estimate | None]:
     """A few pairs can agree closely by luck, so no run is trusted more than the series' scatter allows."""
-    timed = [p for p in points if p.change is not None and p.metric == "time"]
+    timed = [p for p in points if p.change is not None and not p.is_counted]
     scaled = [math.log1p(p.change or 0) * math.sqrt(p.samples) for p in timed]
     pooled = levels.robust_deviation(scaled) if len(timed) >= 8 else 0.0
     pooled_df = len(timed) / 3 if pooled else 0.0
@@ -81,7 +81,7 @@ def _paired_changes(points: Sequence[Point]) -> list[Estimate | None]:
     def estimate(point: Point) -> Estimate | None:
         if point.change is None:
             return None
-        if point.metric != "time":
+        if point.is_counted:
             return Estimate(math.log1p(point.change), LEAST_NOISE, 1e3)
         error = max(point.error or 0, pooled / math.sqrt(max(point.samples, 1)), LEAST_NOISE)
         return Estimate(math.log1p(point.change), error, max(point.samples * 2 / 3 - 1, 1) + pooled_df)
@@ -139,7 +139,7 @@ def _paired_steps(points: Sequence[Point], views: _Views, alpha: float) -> Itera
         if not change or abs(change.change) < SMALLEST_STEP:
             continue
         if (
-            point.metric != "time"
+            point.is_counted
             or p_value_either_way(replace(change, df=min(change.df, _LONE_DF))) < alpha
             or (point.verdict and p_value_either_way(change) < _JUDGED_ALPHA)
             or (p_value_either_way(change) < _SUPPORTED_ALPHA and _stays(views, at, change.mean))
@@ -149,7 +149,7 @@ def _paired_steps(points: Sequence[Point], views: _Views, alpha: float) -> Itera
                 after=point.base_commit or "",
                 commit=point.commit,
                 change=change.change,
-                evidence="paired" if point.metric == "time" else "work",
+                evidence="work" if point.is_counted else "paired",
                 first=at,
                 last=at,
             )

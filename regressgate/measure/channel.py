@@ -1,4 +1,4 @@
-"""The gate's end of a conversation with a parent or a worker."""
+"""The gate's end of a conversation with a fork server or a worker."""
 
 import contextlib
 import os
@@ -9,16 +9,28 @@ import uuid
 from collections.abc import Callable
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.worker.messages import Request
+
+S = TypeVar("S")
+R = TypeVar("R")
 
 _POLL_S = 0.2
 _LOG_LIMIT_BYTES = 1 << 20
 _LOG_TAIL_BYTES = 4000
 
 
-class Channel:
+class TimedOutError(WorkloadError):
+    """The process did not answer within its `timeout`."""
+
+
+class DiedError(WorkloadError):
+    """The process ended before it answered."""
+
+
+class Channel(Generic[S]):
     """`exit_status` tells whether the process has ended, which a socket held by its children would not."""
 
     def __init__(self, folder: Path, exit_status: Callable[[], int | None]) -> None:
@@ -30,21 +42,21 @@ class Channel:
         self._exit_status = exit_status
         self._connection: Connection[Any, Any] | None = None
 
-    def ask(self, method: str, *arguments: object, timeout_s: float, doing: str) -> Any:
+    def ask(self, request: Request[S, R], *, timeout_s: float, doing: str) -> R:
         """Raises what the process raised, or a WorkloadError if it dies or hangs while `doing`."""
         deadline = time.monotonic() + timeout_s
         try:
             connection = self._connection = self._connection or self._connect(deadline)
-            connection.send((method, arguments))
+            connection.send(request)
             while not connection.poll(min(_POLL_S, timeout_s)):
                 self._watch(deadline)
-            answer = connection.recv()
+            answer: R | RegressgateError = connection.recv()
         except TimeoutError:
             self._ask_for_stacks()
             problem = f"It timed out after {timeout_s:g}s while {doing}. Raise `timeout:` if it is that slow."
-            raise WorkloadError(problem + self._tail()) from None
+            raise TimedOutError(problem + self._tail()) from None
         except (EOFError, ConnectionError):
-            raise WorkloadError(f"{self._death()} while {doing}.{self._tail()}") from None
+            raise DiedError(f"{self._death()} while {doing}.{self._tail()}") from None
         if self.log.stat().st_size > _LOG_LIMIT_BYTES:
             os.truncate(self.log, 0)
         if isinstance(answer, RegressgateError):

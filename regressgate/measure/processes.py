@@ -8,21 +8,26 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import psutil
 
 from regressgate.config.project import Project
 from regressgate.measure.channel import Channel
+from regressgate.model.device import device_named
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Site
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
 from regressgate.worker import start
-from regressgate.worker.messages import Job
+from regressgate.worker.fork_server import ForkServer
+from regressgate.worker.messages import Job, Request
+from regressgate.worker.server import Server
 from regressgate.worker.system import env_without_coverage
 from regressgate.workloads import KINDS
+
+R = TypeVar("R")
 
 _START_TIMEOUT_S = 300.0  # for importing libraries from a cold disk, which is not the workload's doing
 _MOST_SERVERS = 4
@@ -42,13 +47,13 @@ class Side:
 
     @property
     def can_fork(self) -> bool:
-        """CUDA does not survive a fork, and macOS's system libraries may not."""
-        return sys.platform == "linux" and self.workload.device == "cpu"
+        """macOS's system libraries may not survive a fork."""
+        return sys.platform == "linux" and device_named(self.workload.device).can_fork
 
 
 @dataclass(frozen=True)
 class _ServerSpec:
-    """What a parent is made of. Sides with equal specs share one."""
+    """What a fork server is made of. Sides with equal specs share one."""
 
     python: str
     preload: tuple[str, ...]
@@ -73,7 +78,7 @@ class _ServerSpec:
 class _ForkServerProcess:
     def __init__(self, spec: _ServerSpec, folder: Path) -> None:
         self._preload: tuple[str, ...] | None = spec.preload
-        self._channel = Channel(folder, lambda: self._process.poll())
+        self._channel = Channel[ForkServer](folder, lambda: self._process.poll())
         with self._channel.log.open("ab") as log:
             self._process: subprocess.Popen[bytes] = subprocess.Popen(
                 [spec.python, start.__file__, "fork_server", self._channel.address],
@@ -88,14 +93,12 @@ class _ForkServerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def ask(self, method: str, *arguments: object) -> Any:
+    def ask(self, request: Request[ForkServer, R]) -> R:
         if self._preload is not None:
             modules, self._preload = self._preload, None
-            self.ask("preload", modules)
+            self.ask(Request(ForkServer.preload, modules))
         try:
-            return self._channel.ask(
-                method, *arguments, timeout_s=_START_TIMEOUT_S, doing="importing libraries"
-            )
+            return self._channel.ask(request, timeout_s=_START_TIMEOUT_S, doing="importing libraries")
         except BaseException:  # an answer may still be on its way, so the conversation cannot go on
             self.close()
             raise
@@ -113,36 +116,37 @@ class _ForkServerProcess:
 class Worker:
     """One live worker process."""
 
-    def __init__(self, side: Side, parent: _ForkServerProcess, folder: Path, *, wrapped: bool) -> None:
-        self._server = parent
+    def __init__(self, side: Side, server: _ForkServerProcess, folder: Path, *, wrapped: bool) -> None:
+        self._server = server
         self._status: int | None = None
-        self._channel = Channel(folder, self._exit_status)
+        self._channel = Channel[Server](folder, self._exit_status)
         self._site = Site(side.workload, side.project.root, Path(tempfile.mkdtemp(dir=folder)))
         self._profiler = PROFILERS.load(side.workload.profiler)
         self._wrapper = self._profiler.wrap(self._site) if wrapped else []
         self.forked = side.can_fork and not self._wrapper
         address, log = self._channel.address, str(self._channel.log)
         command = [*self._wrapper, side.python, start.__file__, "server", address]
-        self._pid: int = (
-            parent.ask("fork", address, log) if self.forked else parent.ask("spawn", command, log)
-        )
+        if self.forked:
+            self._pid = server.ask(Request(ForkServer.fork, address, log))
+        else:
+            self._pid = server.ask(Request(ForkServer.spawn, command, log))
         self._channel.pid = None if self._wrapper else self._pid
 
     def enter(self, side: Side) -> None:
         kind, profiler = KINDS.target(side.workload.kind), PROFILERS.target(side.workload.profiler)
         assert kind and profiler
         job = Job(self._site, kind, profiler, side.project.import_paths, side.checkout, side.head_checkout)
-        self._channel.ask("enter", job, timeout_s=_START_TIMEOUT_S, doing="starting")
+        self._channel.ask(Request(Server.enter, job), timeout_s=_START_TIMEOUT_S, doing="starting")
 
-    def ask(self, method: str, *arguments: object, doing: str = "running", allowance: float = 1) -> Any:
+    def ask(self, request: Request[Server, R], *, doing: str = "running", allowance: float = 1) -> R:
         """`allowance` is how many of the workload's timeouts the answer may take."""
         timeout_s = self._site.workload.timeout * allowance
-        return self._channel.ask(method, *arguments, timeout_s=timeout_s, doing=doing)
+        return self._channel.ask(request, timeout_s=timeout_s, doing=doing)
 
     def stop(self, detail: Detail | None = None) -> list[Profile]:
         """End its profiling, and then the worker. Returns the profiles that were reported late."""
-        late: list[Profile] = self._channel.ask(
-            "finish", timeout_s=_START_TIMEOUT_S, doing="ending its profile"
+        late = self._channel.ask(
+            Request(Server.finish), timeout_s=_START_TIMEOUT_S, doing="ending its profile"
         )
         self.leave()
         return late + self._profiler.collect(self._site, detail)
@@ -156,13 +160,13 @@ class Worker:
         self._channel.close()
         if self._server.alive:
             with contextlib.suppress(RegressgateError):
-                self._server.ask("end", self._pid)
+                self._server.ask(Request(ForkServer.end, self._pid))
         shutil.rmtree(self._site.scratch, ignore_errors=True)
         self._channel.log.unlink()
 
     def _exit_status(self) -> int | None:
         if self._status is None:
-            self._status = self._server.ask("exit_status", self._pid)
+            self._status = self._server.ask(Request(ForkServer.exit_status, self._pid))
         return self._status
 
 
@@ -183,7 +187,7 @@ class Workers:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def renew_fork_servers(self) -> None:
-        """Later workers come from fresh parents, and so are independent of the earlier ones."""
+        """Later workers come from fresh fork servers, and so are independent of the earlier ones."""
         while self._servers:
             self._servers.popitem()[1].close()
 
@@ -202,8 +206,8 @@ class Workers:
             worker.kill()
 
     def _server(self, spec: _ServerSpec) -> _ForkServerProcess:
-        parent = self._servers.pop(spec, None)
-        self._servers[spec] = parent if parent and parent.alive else _ForkServerProcess(spec, self._folder)
+        server = self._servers.pop(spec, None)
+        self._servers[spec] = server if server and server.alive else _ForkServerProcess(spec, self._folder)
         if len(self._servers) > _MOST_SERVERS:
             self._servers.pop(next(iter(self._servers))).close()
         return self._servers[spec]

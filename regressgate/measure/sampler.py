@@ -1,17 +1,25 @@
-"""The scheduler: takes samples of one workload, on one side or on two side by side."""
+"""The scheduler: takes samples of one workload, on one side or on two side by side, and gathers them."""
 
 import contextlib
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
-from regressgate.measure.machine import choose_cores, pin
+from regressgate.compare.output import output_difference, tolerance_of
+from regressgate.compare.work import agreed_work
+from regressgate.measure.machine import choose_cores, pin, usable_cores
 from regressgate.measure.processes import Side, Workers
-from regressgate.measure.session import Pace, Session, blaming
-from regressgate.measure.tally import Samples
+from regressgate.measure.session import PASSES, MachineSpeed, Pace, Pass, Session, blaming
+from regressgate.model import notes
+from regressgate.model.metric import TIME
+from regressgate.model.profile import Profile
+from regressgate.model.sample import Evidence, Sample
+from regressgate.model.work import OpWork, Output, Work
+from regressgate.model.workload import Workload
+from regressgate.worker.messages import Origins
 
 _EXAMINED_PROCESSES = 2  # a side; their work and output must agree to count as exact
 _SHORTEST_STEP_NS = 2e6  # shorter workloads are looped
@@ -19,15 +27,16 @@ _LONGEST_LOOPED_STEP_NS = 1e8
 _MOST_PROFILED_LOOPS = 64
 _ROUNDS_SPAN_NS = 8e7  # the unprofiled time that one process's rounds aim to add up to
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 11
-_FEWEST_PROFILES, _PROFILING_S = 4, 0.25  # reading thousands of events takes longer than running them
+_ROUNDS_ALWAYS_TAKEN = 4  # of a pass that has had enough time
 _LONG_ITERATION_NS = 3e8  # above this, new processes are a better use of time than more rounds
+_SLOW_IMPORTS_S = 1.0
 
 
 class Sampler:
     def __init__(self, workers: Workers, sides: Sequence[Side], loops: int | None = None) -> None:
         """`loops` is a baseline's, so that head is stepped as it was."""
         self.sides = sides
-        self.tallies = [Samples(side.workload) for side in sides]
+        self.taken = [Samples(side.workload) for side in sides]
         self.seconds = 0.0
         self.pace: Pace | None = None
         self.take_turns = any(side.workload.take_turns for side in sides)
@@ -36,27 +45,29 @@ class Sampler:
 
     @property
     def count(self) -> int:
-        return len(self.tallies[0].samples)
+        return len(self.taken[0].samples)
 
-    def sample(self, parent: int = 0, *, examine: bool = False) -> None:
-        """One more process on each side. `parent` numbers the fork servers in use."""
+    def evidence(self) -> list[Evidence]:
+        return [side.evidence() for side in self.taken]
+
+    def sample(self, fork_server: int = 0, *, examine: bool = False) -> float:
+        """One more process on each side, from the fork servers of this number. Returns the seconds so far."""
         started = time.monotonic()
         examine = examine or self.count < _EXAMINED_PROCESSES
         if self.count and not self._workers.share_a_fork_server(self.sides):
-            self._workers.renew_fork_servers()  # or each parent's own bias would be in every pair
+            self._workers.renew_fork_servers()  # or each one's own bias would be in every pair
         waiting = random.sample(range(len(self.sides)), len(self.sides))
         cores: list[int] = []
-        try:
-            while waiting:
-                with contextlib.ExitStack() as stack:
-                    live: dict[int, Session] = {}
-                    while waiting and not (live and self._must_take_turns(live)):
-                        live[waiting[-1]] = self._begin(waiting[-1], stack, examine)
-                        waiting.pop()
-                    cores = cores or self._cores(live)
-                    self._measure(live, cores, parent)
-        finally:
-            self.seconds += time.monotonic() - started
+        while waiting:
+            with contextlib.ExitStack() as stack:
+                live: dict[int, Session] = {}
+                while waiting and not (live and self._must_take_turns(live)):
+                    index = waiting.pop()
+                    live[index] = self._begin(index, stack, examine)
+                cores = cores or self._cores(live)
+                self._measure(live, cores, fork_server)
+        self.seconds += time.monotonic() - started
+        return self.seconds
 
     def _blaming(self, index: int) -> contextlib.AbstractContextManager[None]:
         return blaming(self.sides[index].label if len(self.sides) > 1 else None)
@@ -66,9 +77,9 @@ class Sampler:
         with self._blaming(index):
             worker = stack.enter_context(self._workers.start(side))
             with_output = examine and bool(side.workload.output)
-            session = Session(worker, side.workload.warmup, with_work=examine, with_output=with_output)
-            if not self.tallies[index].samples:
-                self.tallies[index].origins = session.origins()
+            session = Session(worker, side.workload, examine=examine, with_output=with_output)
+            if not self.taken[index].samples:
+                self.taken[index].origins = session.origins()
         if len(self.sides) > 1 and session.ready.parallel:
             session.pause.stop()
         return session
@@ -84,33 +95,34 @@ class Sampler:
         has_own = threads == 1 and any(session.ready.parallel for session in live.values())
         return choose_cores(None if has_own else threads)
 
-    def _measure(self, live: dict[int, Session], cores: list[int], parent: int) -> None:
+    def _measure(self, live: dict[int, Session], cores: list[int], fork_server: int) -> None:
         pace = self.pace = self.pace or self._choose_pace(list(live.values()))
         for session in live.values():
             pin(session.ready.pid, cores)
-        # The sides alternate strictly: each finds the caches as the other left them, at the same speed.
         order = random.sample(list(live), len(live))
-        for _ in range(pace.rounds):
-            self._round(live, order, Session.step, pace)
-        profiled = [index for index in order if self.sides[index].workload.profiler != "none"]
-        deadline = time.monotonic() + _PROFILING_S * len(live)
-        for done in range(pace.rounds):
-            if done < _FEWEST_PROFILES or len(live) < len(self.sides) or time.monotonic() < deadline:
-                self._round(live, profiled, Session.profile, pace)
+        passes = [{index: kind(live[index], pace) for index in order} for kind in PASSES]
+        probes: dict[int, Pass] = {index: MachineSpeed(live[index], pace) for index in order}
+        for sides in passes:
+            self._take_rounds(sides, probes)
         for index, session in live.items():
             with self._blaming(index):
-                self.tallies[index].add(session, session.finish(pace, parent), pace)
+                session.finish()
+                series = {key: v for sides in (*passes, probes) for key, v in sides[index].series().items()}
+            self.taken[index].add(session, Sample(series, fork_server), pace)
 
-    def _round(
-        self, live: dict[int, Session], order: list[int], turn: Callable[[Session, Pace], None], pace: Pace
-    ) -> None:
-        for index in order:
-            with self._blaming(index):
-                turn(live[index], pace)
-                # This CPU's speed says nothing of a GPU's, or of a device that wrote its own trace.
-                is_elsewhere = live[index].ready.accelerator or self.sides[index].workload.trace
-                if len(self.sides) == 1 and not is_elsewhere:
-                    live[index].probe()
+    def _take_rounds(self, sides: Mapping[int, Pass], probes: Mapping[int, Pass]) -> None:
+        """The sides alternate strictly: each finds the caches as the other left them, at the same speed."""
+        deadline = time.monotonic() + sum(each.enough_s for each in sides.values())
+        may_stop_early = len(sides) == len(self.sides)  # sides that take turns must get as many rounds
+        for done in range(max(each.rounds for each in sides.values())):
+            if may_stop_early and done >= _ROUNDS_ALWAYS_TAKEN and time.monotonic() > deadline:
+                return
+            for index, each in sides.items():
+                if done < each.rounds:
+                    with self._blaming(index), each.session.pause.lifted():
+                        each.take_round()
+                        if each.is_timed and len(self.sides) == 1:
+                            probes[index].take_round()
 
     def _choose_pace(self, sessions: list[Session]) -> Pace:
         iteration_ns = max(1.0, *(session.iteration_ns for session in sessions))
@@ -122,3 +134,75 @@ class Sampler:
         if iteration_ns > _LONG_ITERATION_NS:
             rounds = 3 if iteration_ns < 4 * _LONG_ITERATION_NS else 1
         return Pace(loops, 1 if resets else min(loops, _MOST_PROFILED_LOOPS), rounds)
+
+
+class Samples:
+    """One side's processes so far."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self.samples: list[Sample] = []
+        self.origins = Origins({}, ())
+        self.accelerator: str | None = None
+        self.start_method = ""
+        self._works: list[Work] = []
+        self._counts_only = True
+        self._outputs: list[Output] = []
+        self._remarks: dict[str, None] = {}
+        self._op_time = TIME
+        self._import_seconds: Mapping[str, float] = {}
+
+    def add(self, session: Session, sample: Sample, pace: Pace) -> None:
+        self.samples.append(sample)
+        self.start_method = "fork" if session.worker.forked else "spawn"
+        self.accelerator = session.ready.accelerator or self.accelerator
+        self._import_seconds = session.ready.import_seconds if session.worker.forked else {}
+        if session.output is not None:
+            self._outputs.append(session.output)
+        self._counts_only &= session.work is None
+        work = session.work
+        if self._counts_only:
+            work = agreed_work([_calls(profile, pace.profiled_loops) for profile in session.profiles])
+        if work:
+            self._works.append(work)
+        self._remarks |= dict.fromkeys(session.ready.notes)
+        for profile in session.profiles:
+            self._op_time = TIME.in_unit(profile.unit)
+            self.accelerator = self.accelerator or profile.device
+            self._remarks |= dict.fromkeys(profile.notes)
+
+    def evidence(self) -> Evidence:
+        tolerance = tolerance_of(self._workload)
+        differences = (output_difference(self._outputs[0], other, tolerance) for other in self._outputs[1:])
+        unsteady = next(filter(None, differences), None)
+        return Evidence(
+            samples=tuple(self.samples),
+            work=agreed_work(self._works),
+            output=self._outputs[0] if self._outputs and not unsteady else None,
+            op_time=self._op_time,
+            notes=(*map(notes.Remark, list(self._remarks)[:10]), *self._notes(unsteady)),
+            unsteady=tuple(self._outputs) if unsteady else (),
+        )
+
+    def _notes(self, unsteady: notes.OutputDiffers | None) -> Iterator[notes.Note]:
+        workload = self._workload
+        if unsteady:
+            yield notes.UnsteadyOutput(unsteady)
+        elif count := sum(array.non_finite for array in (self._outputs or [()])[0]):
+            yield notes.NonFiniteOutput(count)
+        if workload.profiler != "none" and not any(sample.ops for sample in self.samples):
+            yield notes.NoOps(workload.profiler)
+        if (seconds := sum(self._import_seconds.values())) > _SLOW_IMPORTS_S:
+            yield notes.SlowImports(seconds, (*workload.preload, *self._import_seconds))
+        if workload.threads > usable_cores():
+            yield notes.TooFewCores(workload.threads, usable_cores())
+
+
+def _calls(profile: Profile, loops: int) -> Work:
+    """Call counts, for a profiler with no other measure of work. Only the ranges are the same everywhere."""
+    whole = sum(op.self_time for op in profile.ops) or 1
+    ops = []
+    for op in profile.ops:
+        calls = None if op.count % loops else int(op.count // loops)
+        ops.append(OpWork(op.name, op.domain, calls, share=op.self_time / whole))
+    return Work(tuple(ops), tuple(op for op in ops if op.domain == "range"))

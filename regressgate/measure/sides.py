@@ -19,12 +19,29 @@ from regressgate.git.commands import find_top
 from regressgate.measure.processes import Side
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.workload import Workload
-from regressgate.worker.system import wait_and_end
+from regressgate.worker.system import path_with, wait_and_end
 from regressgate.workloads import KINDS
 
 _CACHED_BUILDS = 8
 
 _SHORTEST_TIMEOUT_S = 3600.0  # `timeout:` is sized for an iteration, and compilers take longer
+
+
+class BuildError(WorkloadError):
+    """A side's `build:` command failed."""
+
+
+def project_on_base(project: Project, root: Path) -> tuple[Project, RegressgateError | None]:
+    """The project under the pytest settings of another checkout, or under head's with why those are unread.
+
+    A change may have moved the workloads, the baselines or the code, and edited the settings to match.
+    """
+    moved = project.moved_to(root)
+    try:
+        own = with_own_settings(moved, project.root)
+    except RegressgateError as error:  # perhaps the very fault that head mends
+        return moved, error
+    return replace(own, import_paths=tuple(dict.fromkeys((*own.import_paths, *moved.import_paths)))), None
 
 
 class Sides(contextlib.ExitStack):
@@ -36,6 +53,7 @@ class Sides(contextlib.ExitStack):
         self.top = find_top(project.root) or project.root
         self._base_python = base_python or sys.executable
         self._checkouts: dict[str, Path] = {}
+        self._projects: dict[Path, tuple[Project, RegressgateError | None]] = {}  # by checkout
         self._builds: dict[str, WorkloadError | None] = {}
 
     def head(self, workload: Workload) -> Side:
@@ -44,50 +62,48 @@ class Sides(contextlib.ExitStack):
             self._once(_build_key(side, "head"), lambda: build(side))
         return side
 
-    def base_project(self, commit: str) -> Project:
-        return self._project_in(self._checkout(commit))
+    def base_project(self, commit: str, *, strictly: bool = False) -> Project:
+        """`strictly` raises if its settings cannot be read."""
+        project, fault = self._project_in(self._checkout(commit))
+        if fault and strictly:
+            raise fault
+        return project
 
     def base(self, workload: Workload, commit: str) -> Side:
         if not workload.build:
-            side = self._base_side(workload, self._checkout(commit))
-            named = KINDS.load(workload.kind).files(workload, self.project.root)
-            share((*workload.data, *named), self.project.root, side.project.root, side.checkout)
-            return self._with_own_imports(side)
-        # What a workload with a build names may be the build's product, so only `data:` is shared.
-        key = _build_key(
-            self._base_side(workload, self.top), commit, _data_state(workload, self.project.root)
-        )
-        side = self._base_side(workload, _cache_folder() / key)
-        self._once(key, lambda: self._build_base(side, commit))
-        return self._with_own_imports(side)
+            return self._prepared(workload, self._checkout(commit))
+        data = _data_state(workload, self.project.root)
+        key = _build_key(Side(workload, self.project, self.top, python=self._base_python), commit, data)
+        checkout = _cache_folder() / key
+        self._once(key, lambda: self._build_base(workload, commit, checkout))
+        return self._base_side(workload, checkout)
 
     @contextlib.contextmanager
     def passing(self, workload: Workload, commit: str) -> Iterator[Side]:
         """One of many commits, labelled with its id. Neither its checkout nor its build is kept."""
         with tempfile.TemporaryDirectory(prefix="regressgate-base-") as folder:
             checkout = Path(folder).resolve() / self.top.name
-            side = replace(self._base_side(workload, checkout), label=commit[:10])
             check_out(self.top, commit, checkout)
-            named = () if workload.build else KINDS.load(workload.kind).files(workload, self.project.root)
-            share((*workload.data, *named), self.project.root, side.project.root, checkout)
-            if workload.build:
-                build(side)
-            yield self._with_own_imports(side)
+            yield self._prepared(workload, checkout, commit[:10])
 
-    def _with_own_imports(self, side: Side) -> Side:
-        """A change may have moved the code, and pytest's `pythonpath` with it."""
-        try:
-            own = with_own_settings(side.project, self.project.root).import_paths
-        except RegressgateError:  # perhaps the very fault that head mends
-            return side
-        paths = tuple(dict.fromkeys((*own, *side.project.import_paths)))
-        return replace(side, project=replace(side.project, import_paths=paths))
+    def _prepared(self, workload: Workload, checkout: Path, label: str = "base") -> Side:
+        """A checkout's side, with the files that git lacks and its build."""
+        side = self._base_side(workload, checkout, label)
+        # What a workload with a build names may be the build's product, so then only `data:` is shared.
+        named = () if workload.build else KINDS.load(workload.kind).files(workload, self.project.root)
+        share((*workload.data, *named), self.project.root, side.project.root, checkout)
+        if workload.build:
+            build(side)
+        return side
 
-    def _project_in(self, checkout: Path) -> Project:
-        return self.project.moved_to(checkout / self.project.root.relative_to(self.top))
+    def _project_in(self, checkout: Path) -> tuple[Project, RegressgateError | None]:
+        if checkout not in self._projects:
+            root = checkout / self.project.root.relative_to(self.top)
+            self._projects[checkout] = project_on_base(self.project, root)
+        return self._projects[checkout]
 
-    def _base_side(self, workload: Workload, checkout: Path) -> Side:
-        return Side(workload, self._project_in(checkout), checkout, "base", self.top, self._base_python)
+    def _base_side(self, workload: Workload, checkout: Path, label: str = "base") -> Side:
+        return Side(workload, self._project_in(checkout)[0], checkout, label, self.top, self._base_python)
 
     def _checkout(self, commit: str) -> Path:
         if commit not in self._checkouts:
@@ -106,22 +122,21 @@ class Sides(contextlib.ExitStack):
         if failure := self._builds[key]:
             raise failure
 
-    def _build_base(self, side: Side, commit: str) -> None:
+    def _build_base(self, workload: Workload, commit: str, checkout: Path) -> None:
         """In the cache itself, since build products hold their own paths and cannot be moved."""
-        done = side.checkout.with_suffix(".built")
-        side.checkout.parent.mkdir(parents=True, exist_ok=True)
-        self.enter_context(FileLock(side.checkout.with_suffix(".lock")))
-        if not (done.exists() and side.checkout.is_dir()):
-            shutil.rmtree(side.checkout, ignore_errors=True)
+        done = checkout.with_suffix(".built")
+        checkout.parent.mkdir(parents=True, exist_ok=True)
+        self.enter_context(FileLock(checkout.with_suffix(".lock")))
+        if not (done.exists() and checkout.is_dir()):
+            shutil.rmtree(checkout, ignore_errors=True)
             try:
-                check_out(self.top, commit, side.checkout)
-                share(side.workload.data, self.project.root, side.project.root, side.checkout)
-                build(side)
+                check_out(self.top, commit, checkout)
+                self._prepared(workload, checkout)
             except BaseException:
-                shutil.rmtree(side.checkout, ignore_errors=True)
+                shutil.rmtree(checkout, ignore_errors=True)
                 raise
         done.touch()
-        _evict(side.checkout.parent)
+        _evict(checkout.parent)
 
 
 def _build_key(side: Side, *more: object) -> str:
@@ -151,7 +166,7 @@ def build(side: Side) -> None:
     """In the side's root, with the side's interpreter first on PATH."""
     command = side.workload.build
     assert command
-    path = os.pathsep.join([str(Path(side.python).parent), os.environ.get("PATH", os.defpath)])
+    path = path_with(side.python, side.workload.env)
     env = {**os.environ, "PATH": path, "PWD": str(side.project.root), **side.workload.env}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
@@ -169,4 +184,4 @@ def build(side: Side) -> None:
             outcome = "timed out" if status is None else f"exited with status {status}"
             log.seek(max(log.tell() - 4000, 0))
             said = log.read().decode(errors="replace")
-            raise WorkloadError(f"`{command}` {outcome}.\n{said}").on(side.label)
+            raise BuildError(f"`{command}` {outcome}.\n{said}").on(side.label)

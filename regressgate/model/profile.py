@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from regressgate.model.metric import Metric
+
 Domain = Literal["cpu", "kernel", "memory", "range"]
 """Operators and functions; device kernels; copies and sets on a device; NVTX ranges and annotations."""
 
@@ -40,8 +42,17 @@ class Profile:
     device: str | None = None  # the accelerator's model
     notes: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()  # what the capture is known to lack; with any, it cannot be compared
-    figures: tuple[tuple[str, str, float], ...] = ()  # (name, unit, value) of the whole; less is better
+    figures: tuple[tuple[str, str, float], ...] = ()  # (name, unit, value) of the whole
     iterations: int | None = None  # how many the sums cover, when the capture marks them
+    metrics: tuple[Metric, ...] = ()  # declare figures by name; for any other, less is better
+
+    def figures_by_metric(self) -> dict[Metric, float]:
+        """A figure that is not declared is exact, and gated only where the user names it."""
+        declared = {metric.name: metric for metric in self.metrics}
+        return {
+            declared.get(name) or Metric(name, unit, exact=True, gated=False): value
+            for name, unit, value in self.figures
+        }
 
     def per_iteration(self, iterations: int) -> "Profile":
         """The same capture divided by the number of iterations that it holds."""

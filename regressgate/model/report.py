@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from regressgate.model.metric import reported_metric
 from regressgate.model.profile import Domain
 
 REPORT_FORMAT = 1
@@ -28,7 +29,8 @@ class Row:
     head_count: float | None = None
     metric: str = "time"  # what decided the verdict: time, calls, elements, flops, memory...
     unit: str = "ns"  # ns, cycles, bytes, calls, elements, flops, %
-    base: float | None = None
+    better: Literal["lower", "higher"] = "lower"
+    base: float | None = None  # as measured, like `head`
     head: float | None = None
     change: float | None = None  # a fraction of base
     interval: tuple[float, float] | None = None  # None for an exact figure, or when noise is unknown
@@ -37,6 +39,21 @@ class Row:
     threshold: float | None = None  # as applied, which in stored mode may be above the one asked for
     presence: Literal["both", "added", "removed"] = "both"
     judged_in: str | None = None  # the name of the row in `groups` that holds this op
+
+    @property
+    def category(self) -> str:
+        """Of its metric: time, work, memory or other."""
+        return reported_metric(self.metric).category
+
+    @property
+    def difference(self) -> float | None:
+        """The change in the row's unit. A test's estimate leaves out the machine's moves."""
+        if self.interval and self.base and self.change is not None:
+            return float(f"{self.base * self.change:.12g}")
+        known = sum(side is not None for side in (self.base, self.head))
+        if known < (2 if self.presence == "both" else 1):
+            return None
+        return (self.head or 0) - (self.base or 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,9 +74,12 @@ class Comparison:
     verdict: Verdict
     compared: tuple[str, ...] = ()  # of time, work, memory and output
     notes: tuple[str, ...] = ()
+    note_types: tuple[str, ...] = ()  # one for each note
     reason: str | None = None  # why, when no row says it; a traceback follows its first line
+    reason_type: str | None = None
     total: Row | None = None
     ops: tuple[Row, ...] = ()  # worst first
+    other_metrics: tuple[Row, ...] = ()  # of ops that have more findings than the one in `ops`
     groups: tuple[Row, ...] = ()  # the user's, then the ops that were judged together
     figures: tuple[Row, ...] = ()  # of the whole workload, such as peak memory
     detectable: float | None = None  # the smallest slowdown of the total that this run rules out

@@ -1,21 +1,73 @@
 """What worker processes measured, and the machine they measured on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+from typing import NamedTuple
 
+from regressgate.model.metric import TIME, Metric
+from regressgate.model.notes import Note
 from regressgate.model.profile import OpId
 from regressgate.model.work import Output, Work
+
+Key = tuple[Metric, OpId | None]
+"""A metric of one op, or with None of the whole iteration."""
+
+Series = tuple[float, ...]
+"""One value for each round of a process, per iteration. A baseline keeps only their median."""
+
+
+class Quantity(NamedTuple):
+    """What one test is about: a metric of the whole iteration, or its sum over some ops."""
+
+    metric: Metric
+    ops: tuple[OpId, ...] | None = None
+
+
+TOTAL_TIME = Quantity(TIME)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One process. Times are per iteration, one value a round; a baseline keeps only their median."""
+    """One process."""
 
-    totals: tuple[float, ...]  # measured without the profiler
-    ops: Mapping[OpId, tuple[float, ...]] = field(default_factory=dict)  # self times, all the same length
-    probe_ns: float | None = None  # the time of fixed work beside it: the machine's speed just then
-    peak_bytes: int | None = None
-    parent: int = 0  # samples with the same number come from one fork server, and are not independent
+    series: Mapping[Key, Series]
+    fork_server: int = 0  # samples with the same number are not independent
+    _medians: dict[Quantity, float] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @cached_property
+    def ops(self) -> frozenset[OpId]:
+        return frozenset(op for _, op in self.series if op)
+
+    def rounds(self, quantity: Quantity) -> Series:
+        """Empty if this process lacks the quantity."""
+        metric, ops = quantity
+        if ops is None:
+            return self.series.get((metric, None), ())
+        found = (self.series.get((metric, op)) for op in ops)
+        return tuple(map(sum, zip(*filter(None, found), strict=True)))
+
+    def median(self, quantity: Quantity) -> float:
+        """Zero if this process lacks the quantity. It is kept, since every look asks again."""
+        if quantity not in self._medians:
+            self._medians[quantity] = median(self.rounds(quantity) or [0.0])
+        return self._medians[quantity]
+
+
+def medians(samples: Sequence[Sample], metric: Metric) -> list[float]:
+    """A metric of the whole iteration in each process that has it."""
+    return [sample.median(Quantity(metric)) for sample in samples if (metric, None) in sample.series]
+
+
+def typical(samples: Sequence[Sample], quantity: Quantity) -> float | None:
+    """The median over the processes, in which an op that did not run counts as zero. None if none has it."""
+    if quantity.ops is None:
+        values = medians(samples, quantity.metric)
+        return median(values) if values else None
+    if all(sample.ops.isdisjoint(quantity.ops) for sample in samples):
+        return None
+    return median(sample.median(quantity) for sample in samples)
 
 
 @dataclass(frozen=True)
@@ -25,9 +77,8 @@ class Evidence:
     samples: tuple[Sample, ...] = ()
     work: Work | None = None
     output: Output | None = None  # None when it is switched off, or differs between processes
-    unit: str = "ns"  # of the ops' times; totals are always ns
-    figures: tuple[tuple[str, str, float], ...] = ()  # as on a Profile; the median of all captures
-    notes: tuple[str, ...] = ()
+    op_time: Metric = TIME  # in the profiler's unit; the total is always in ns
+    notes: tuple[Note, ...] = ()
     unsteady: tuple[Output, ...] = ()  # the processes' outputs, when they differ
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regressgate.model.located import Located
+from regressgate.model.metric import Metric
 from regressgate.model.profile import Profile
 from regressgate.model.work import Work
 from regressgate.model.workload import Workload
@@ -52,6 +53,10 @@ class Subject(ABC):
     def peak_bytes(self) -> int | None:
         """Peak memory so far, where it is not the worker's own: a device's, or a command's."""
         return None
+
+    def read_metrics(self, iteration_ns: float) -> dict[Metric, float]:
+        """The subject's own figures for the timed iterations that just ran, each of which took this long."""
+        return {}
 
     def notes(self) -> tuple[str, ...]:
         """What the user should know, such as what went unprofiled. Asked after the warm-up."""

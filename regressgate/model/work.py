@@ -11,7 +11,7 @@ class OpWork:
 
     name: str
     domain: Domain = "cpu"
-    calls: int | None = None
+    calls: int | float | None = None  # a fraction only for a saved trace, divided by its iterations
     elements: int | None = None  # of all tensor inputs; stored values for a sparse one, where known
     flops: int | None = None
     allocated_bytes: int | None = None

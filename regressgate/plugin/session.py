@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from regressgate.config.load import load_workloads, require_workloads
 from regressgate.config.workloads import Overrides
 from regressgate.gate.check import Options, blank_report, check, in_shard
+from regressgate.gate.context import declared_workloads
 from regressgate.gate.publish import publish
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import RegressgateError
@@ -36,8 +36,7 @@ class GatePlugin:
         with self._bad_input_ends_the_run():
             self._options = options.read_options(config)
             self._leave_report(complete=False)  # if we are killed, an older run's pass must not be found here
-            self._catalog = load_workloads(self._project, Overrides(options.read_threshold(config)))
-            require_workloads(self._project, self._catalog)
+            self._catalog = declared_workloads(self._project, Overrides(options.read_threshold(config)))
         self._files: dict[Path, list[Workload]] = {}
         for workload in self._catalog.workloads:
             if workload.kind != BENCHMARK_KIND:

@@ -16,9 +16,12 @@ from regressgate.profilers import Profiler
 from regressgate.profilers.lines import python_time
 from regressgate.traces.formats.cprofile import Function, stable_names, stats_profile
 
-_OUR_WRAPPERS = tuple(
-    f"regressgate/workloads/{name}.py"
-    for name in ("python/function", "python/torch_backend", "python/torch_device", "pytest_benchmark/run")
+_OUR_WRAPPERS = (
+    *(
+        f"regressgate/workloads/{name}.py"
+        for name in ("python/function", "python/torch_backend", "pytest_benchmark/run")
+    ),
+    "regressgate/model/device.py",
 )
 _ONE_THREAD = "Before Python 3.12, cProfile does not see functions that run in other threads."
 _TIMES_ONLY = "cProfile records no memory, shapes or stacks. The .prof file holds each function's callers."

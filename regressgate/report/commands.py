@@ -42,7 +42,7 @@ def accept_command(comparison: Comparison) -> str:
     """It carries the sizes that this run measured, since the reader's machine would measure others."""
     limits = measured_limits(comparison).rows
     largest = sorted(limits, key=lambda name: -limits[name])
-    # Only the total's limit may stand for every row: an op's would excuse as much in all the others.
+    # Only the total's limit may stand for every row: an op's would accept as much in all the others.
     up_to = limits.get(TOTAL, 0.0)
     named = [name for name in largest if limits[name] > up_to]
     if len(named) > _MOST_NAMED_OPS or not all(name.isprintable() and len(name) <= 200 for name in named):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from regressgate.model.acceptance import ACCEPTANCE_SUFFIX
+from regressgate.model.notes import NotAccepted
 from regressgate.model.report import FAILURES, WARNINGS, Comparison, Report, Row
 from regressgate.report import escape, units, wording
 from regressgate.report.commands import next_steps
+from regressgate.report.comparison import notes_of
 from regressgate.report.tables import diff_table, text_table
 
 _ROWS_A_WORKLOAD = 3  # in the tables at the top
@@ -164,8 +165,7 @@ def _not_accepted(workloads: Sequence[Comparison], room: _Room) -> list[str]:
     return [
         f"{_name(workload.id)}: {_text(note, room)}"
         for workload in workloads
-        for note in workload.notes
-        if ACCEPTANCE_SUFFIX in note
+        for note in notes_of(workload, NotAccepted.__subclasses__())
     ]
 
 
@@ -212,7 +212,7 @@ def _change_cells(row: Row) -> list[str]:
     absent = None if row.presence == "both" else 0
     counts = dict.fromkeys(units.count(count or absent) for count in (row.base_count, row.head_count))
     return [
-        f"**{change}**" + (" memory" if row.metric == "memory" else ""),
+        f"**{change}**" + (" memory" if row.category == "memory" else ""),
         units.interval(row.interval),
         units.quantity(row.base, unit),
         units.quantity(row.head, unit),

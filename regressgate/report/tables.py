@@ -56,11 +56,13 @@ def diff_table(
     rows: int | None = None,
 ) -> str:
     """The ops, worst first, then the total, groups and figures. `rows` keeps the most important ops."""
-    ops = _most_important(comparison.ops, rows)
+    leading = _most_important(comparison.ops, rows)
+    ops = with_other_metrics(leading, comparison)
     total = [comparison.total] if comparison.total else []
     sums = [*total, *comparison.groups, *comparison.figures]
     if style == "csv":
-        kinds = {"op": ops, "total": total, "group": comparison.groups, "figure": comparison.figures}
+        kinds = {"op": leading, "total": total, "group": comparison.groups, "figure": comparison.figures}
+        kinds["other metric"] = [row for row in ops if row in comparison.other_metrics]
         return _diff_csv([(kind, row) for kind, members in kinds.items() for row in members], labels)
 
     quote, words = _escapers(style)
@@ -81,7 +83,7 @@ def diff_table(
         headers.append("threshold")
         for record, row in zip(cells, shown, strict=True):
             record.append(units.percent(row.threshold))
-    if left_out := len(comparison.ops) - len(ops):
+    if left_out := len(comparison.ops) - len(leading):
         cells.insert(len(ops), _more(left_out, len(headers)))
     return text_table(headers, cells, style, left=(0, 8))
 
@@ -129,6 +131,14 @@ def profile_table(
     return text_table(headers, cells, style)
 
 
+def with_other_metrics(ops: Sequence[Row], comparison: Comparison) -> list[Row]:
+    """These ops' rows, each followed by the op's other findings."""
+    others: dict[object, list[Row]] = {}
+    for row in comparison.other_metrics:
+        others.setdefault((row.domain, row.name), []).append(row)
+    return [row for op in ops for row in (op, *others.get((op.domain, op.name), ()))]
+
+
 def _most_important(ops: Sequence[Row], number: int | None) -> list[Row]:
     """In their own order. Cutting the tail off would lose the improvements, which come last."""
     ranked = sorted(range(len(ops)), key=lambda index: _IMPORTANCE[ops[index].verdict])
@@ -153,23 +163,17 @@ def _more(left_out: int, columns: int) -> list[str]:
     return [f"({units.counted(left_out, 'more op')})", *[""] * (columns - 1)]
 
 
-def _difference(row: Row) -> float | None:
-    if row.presence == "both" and (row.base is None or row.head is None):
-        return None
-    return None if row.base is None and row.head is None else (row.head or 0) - (row.base or 0)
-
-
 def _diff_cells(row: Row, style: Style) -> list[str]:
     quote, words = _escapers(style)
     unit = words(escape.clip(row.unit, 20))
     verdict = row.verdict or (f"in {quote(escape.clip(row.judged_in, 32))}" if row.judged_in else "")
     if row.verdict == "regressed" and style == "markdown":
         verdict = f"**{verdict}**"
-    if row.metric == "memory":
+    if row.category == "memory":
         verdict = f"{verdict} (memory)".lstrip()
-    exact = row.metric in ("calls", "elements", "flops") and not row.interval and not row.judged_in
+    exact = row.category == "work" and not row.interval and not row.judged_in
     return [
-        units.quantity(_difference(row), unit, signed=True),
+        units.quantity(row.difference, unit, signed=True),
         units.percent(row.change, signed=True),
         "exact" if exact and row.change is not None else units.interval(row.interval),
         units.count(row.base_count),
@@ -189,7 +193,7 @@ def _diff_csv(rows: Sequence[tuple[str, Row]], labels: tuple[str, str]) -> str:
     records = [
         (
             "Total" if kind == "total" else row.name, kind, row.domain, row.metric, row.unit,
-            _difference(row), row.change, *(row.interval or (None, None)),
+            row.difference, row.change, *(row.interval or (None, None)),
             row.base_count, row.head_count, row.base, row.head,
             row.verdict, row.threshold, row.presence, row.judged_in,
         )

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from regressgate.model.acceptance import Limits, named_rows, slowdown
+from regressgate.model.metric import ALLOCATED, CALLS, ELEMENTS, FLOPS, reported_metric
 from regressgate.model.report import FAILURES, WARNINGS, Comparison, Report, Row, Verdict, fails
 from regressgate.report import escape, units
 
@@ -21,7 +22,7 @@ _MEANINGS: dict[Verdict, str] = {
     "new": "there is nothing to compare it with yet",
     "skipped": "its device is absent",
 }
-_MEASURES = {"memory": "memory ", "elements": "inputs ", "flops": "work "}
+_MEASURES = {ALLOCATED: "memory ", ELEMENTS: "inputs ", FLOPS: "work "}
 
 
 def verdict_line(report: Report) -> str:
@@ -60,24 +61,20 @@ def deciding_rows(comparison: Comparison) -> list[tuple[str, Row]]:
     wanted = "regressed" if comparison.verdict == "accepted" else comparison.verdict
     rows = [(name, row) for name, row in named_rows(comparison) if row.verdict == wanted != "pass"]
     if wanted == "improved":
-        rows.sort(key=lambda pair: (pair[1].unit != "ns", (pair[1].head or 0) - (pair[1].base or 0)))
+        rows.sort(key=lambda pair: (pair[1].unit != "ns", pair[1].difference or 0))
     return rows
 
 
 def movement(row: Row) -> str:
     """Such as `2.00 ms -> 2.30 ms (+15.0%)`."""
-    unit = escape.clip(row.unit, 20)
-    measure = _MEASURES.get(row.metric, "")
+    unit, metric = escape.clip(row.unit, 20), reported_metric(row.metric)
+    measure = _MEASURES.get(metric, "")
     if row.presence != "both":
         return f"{row.presence}, {measure}{units.quantity(row.head or row.base, unit)}"
     text = f"{measure}{units.quantity(row.base, unit)} -> {units.quantity(row.head, unit)}"
     if row.change is not None:
         text += f" ({units.percent(row.change, signed=True)})"
-    if (
-        row.metric != "calls"
-        and None not in (row.base_count, row.head_count)
-        and row.base_count != row.head_count
-    ):
+    if metric != CALLS and None not in (row.base_count, row.head_count) and row.base_count != row.head_count:
         text += f", {units.count(row.base_count)} -> {units.count(row.head_count)} calls"
     return text
 
@@ -92,13 +89,13 @@ def certainty(row: Row) -> str:
     elif row.judged_in:
         sure = f"tested as part of {row.judged_in}"
     else:
-        sure = "noise unknown" if row.metric == "time" else "counted, not timed"
+        sure = "noise unknown" if row.category == "time" else "counted, not timed"
     return sure + (f", threshold {units.percent(row.threshold)}" if row.threshold is not None else "")
 
 
 def members(comparison: Comparison, row: Row) -> list[str]:
     """The ops that were judged together as this row, worst first."""
-    return [op.name for op in comparison.ops if op.judged_in == row.name]
+    return [op.name for op in comparison.ops if op.judged_in == row.name and row in comparison.groups]
 
 
 def sensitivity(comparison: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""Estimates of a log ratio with their uncertainty, and how the false-alarm rate is shared out."""
+"""Estimates of a log ratio with their uncertainty."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from statistics import fmean
 
 BUILD_ALPHA = 0.01  # the probability that any row of any workload wrongly excludes zero upwards
 PASS_ALPHA = 0.025  # one side of the 95% interval by which a row passes
-_MAX_LOG = 30.0  # keeps the interval of a hopeless estimate finite
+_MAX_LOG = 30.0  # keeps the interval of a very noisy estimate finite
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,14 @@ class Estimate:
         from scipy.special import stdtrit  # a fifth of the import time of scipy.stats
 
         return min(-float(stdtrit(self.df, alpha)) * self.error, _MAX_LOG)
+
+    def excludes_zero(self, alpha: float) -> bool:
+        return abs(self.mean) > self.margin(alpha)
+
+    @property
+    def surely_fell(self) -> bool:
+        """True if the 99% interval lies below zero."""
+        return self.mean < 0 and self.excludes_zero(0.005)
 
     def interval(self, alpha: float) -> tuple[float, float]:
         """As fractions of base."""
@@ -51,17 +59,17 @@ def welch(base: Sequence[float], head: Sequence[float]) -> Estimate:
 
 
 def between_runs(
-    base: Sequence[float], head: Sequence[float], drift: float, head_runs: int = 0, *, mood: float = 0
+    base: Sequence[float], head: Sequence[float], drift: float, head_runs: int = 0, *, lasting: float = 0
 ) -> Estimate:
     """The difference of two sets of run means that are taken to spread alike; head may have a single run.
 
     `drift` is the known standard deviation from one day to another, which runs made together cannot show.
-    `mood` is a further one, as a part of the standard deviation of a run.
+    `lasting` is a further one, as a part of the standard deviation of a run.
     `head_runs` gives the error that head would have with that many runs.
     """
     df = len(base) + len(head) - 2
     variance = (_squares(base) + _squares(head)) / df
-    spread = variance * (1 / len(base) + 1 / (head_runs or len(head)) + mood**2)
+    spread = variance * (1 / len(base) + 1 / (head_runs or len(head)) + lasting**2)
     return _combined(fmean(head) - fmean(base), [(spread, df), (drift**2, math.inf)])
 
 
@@ -73,10 +81,5 @@ def _squares(values: Sequence[float]) -> float:
 def _combined(mean: float, parts: Sequence[tuple[float, float]]) -> Estimate:
     """Adds (variance, degrees of freedom) parts by Satterthwaite's rule."""
     total = sum(part for part, _ in parts)
-    doubt = sum(part**2 / df for part, df in parts)
-    return Estimate(mean, math.sqrt(total), min(total**2 / doubt, 1e3) if doubt else 1e3)
-
-
-def share_of_look(count: int, first: int) -> float:
-    """The part of alpha that a look at `count` samples may spend. From `first` on, they add up to 1."""
-    return first / (count * (count + 1))
+    inverse_df = sum(part**2 / df for part, df in parts)
+    return Estimate(mean, math.sqrt(total), min(total**2 / inverse_df, 1e3) if inverse_df else 1e3)

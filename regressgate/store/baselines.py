@@ -8,7 +8,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Annotated, Any
 
 import msgspec
@@ -16,8 +15,9 @@ from filelock import FileLock
 
 from regressgate.model.baseline import Baseline, Code, Record
 from regressgate.model.errors import RegressgateError
-from regressgate.model.profile import Domain, Op, Profile
-from regressgate.model.sample import Evidence, Machine, Sample
+from regressgate.model.metric import BUILT_IN, PEAK_MEMORY, PROBE, TIME, Metric
+from regressgate.model.profile import Domain, Profile
+from regressgate.model.sample import Evidence, Key, Machine, Quantity, Sample, typical
 from regressgate.model.work import Output, Work
 from regressgate.store.files import file_stem, read_json, remove_drafts, write_json, writing
 
@@ -30,19 +30,29 @@ _FIX = "Restore it from git, or move it away and run `regressgate update-baselin
 _MARK = re.compile(rf'"type"\s*:\s*"{MARK}"')
 
 
-class _Processes(msgspec.Struct):
-    parent: Annotated[list[int], msgspec.Meta(min_length=1)]
+class _Processes(msgspec.Struct, omit_defaults=True):
+    """A column for each series, with a value for each process."""
+
+    parent: Annotated[list[int], msgspec.Meta(min_length=1)]  # its fork server
     total_ns: list[Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]]
     probe_ns: list[_Time | None]
     peak_bytes: list[_Time | None]
     unit: str
     ops: dict[Domain, dict[str, list[_Time]]]
+    metrics: list[tuple[Metric, list[float | None]]] = []
 
     def __post_init__(self) -> None:
-        op_columns = (column for table in self.ops.values() for column in table.values())
-        columns: list[Sequence[object]] = [self.total_ns, self.probe_ns, self.peak_bytes, *op_columns]
-        if any(len(column) != len(self.parent) for column in columns):
+        if any(len(column) != len(self.parent) for column in self.columns().values()):
             raise ValueError("its lists of samples differ in length")
+
+    def columns(self) -> dict[Key, Sequence[float | None]]:
+        found: dict[Key, Sequence[float | None]] = {(TIME, None): self.total_ns, (PROBE, None): self.probe_ns}
+        found[PEAK_MEMORY, None] = self.peak_bytes
+        found |= {(metric, None): column for metric, column in self.metrics}
+        op_time = TIME.in_unit(self.unit)
+        for domain, table in self.ops.items():
+            found |= {(op_time, (domain, name)): times for name, times in table.items()}
+        return found
 
 
 class _StoredRecord(msgspec.Struct):
@@ -56,7 +66,7 @@ class _StoredRecord(msgspec.Struct):
     warmup: Annotated[int, msgspec.Meta(ge=0)]
     work: Work | None
     output: Output | None
-    figures: tuple[tuple[str, str, float], ...]
+    figures: tuple[tuple[str, str, float], ...]  # a profiler's undeclared ones, each the median of all
     processes: _Processes
 
 
@@ -86,15 +96,22 @@ def _to_record(record: Record) -> _StoredRecord:
     evidence = record.evidence
     samples = evidence.samples
     ops: dict[Domain, dict[str, list[int]]] = {}
-    for domain, name in sorted({op for sample in samples for op in sample.ops}):
-        ops.setdefault(domain, {})[name] = [round(median(s.ops.get((domain, name), [0]))) for s in samples]
+    for op in sorted({op for sample in samples for op in sample.ops}):
+        time = Quantity(evidence.op_time, (op,))
+        ops.setdefault(op[0], {})[op[1]] = [round(sample.median(time)) for sample in samples]
+    added = list({m: 0 for sample in samples for m, op in sample.series if op is None and m not in BUILT_IN})
+
+    def column(metric: Metric) -> list[float | None]:
+        return [typical([sample], Quantity(metric)) for sample in samples]
+
     processes = _Processes(
-        parent=[sample.parent for sample in samples],
-        total_ns=[max(round(median(sample.totals)), 1) for sample in samples],
-        probe_ns=[round(sample.probe_ns) if sample.probe_ns else None for sample in samples],
-        peak_bytes=[sample.peak_bytes for sample in samples],
-        unit=evidence.unit,
+        parent=[sample.fork_server for sample in samples],
+        total_ns=[max(round(total or 0), 1) for total in column(TIME)],
+        probe_ns=[round(probe) if probe else None for probe in column(PROBE)],
+        peak_bytes=[None if peak is None else round(peak) for peak in column(PEAK_MEMORY)],
+        unit=evidence.op_time.unit,
         ops=ops,
+        metrics=[(metric, column(metric)) for metric in added if not _is_plain(metric)],
     )
     return _StoredRecord(
         machine=record.machine,
@@ -107,23 +124,22 @@ def _to_record(record: Record) -> _StoredRecord:
         warmup=record.warmup,
         work=evidence.work,
         output=evidence.output,
-        figures=evidence.figures,
+        figures=tuple((m.name, m.unit, typical(samples, Quantity(m)) or 0) for m in added if _is_plain(m)),
         processes=processes,
     )
 
 
+def _is_plain(metric: Metric) -> bool:
+    return metric.exact and not metric.gated and metric.category == "other" and metric.better == "lower"
+
+
 def _from_record(record: _StoredRecord) -> Record:
-    columns = record.processes
-    ops = {(domain, name): times for domain, table in columns.ops.items() for name, times in table.items()}
+    processes, columns = record.processes, record.processes.columns()
+    for metric, value in Profile("baseline", (), figures=record.figures).figures_by_metric().items():
+        columns[metric, None] = [value] * len(processes.parent)
     samples = tuple(
-        Sample(
-            totals=(columns.total_ns[at],),
-            ops={op: (times[at],) for op, times in ops.items()},
-            probe_ns=columns.probe_ns[at],
-            peak_bytes=columns.peak_bytes[at],
-            parent=parent,
-        )
-        for at, parent in enumerate(columns.parent)
+        Sample({key: (each,) for key, column in columns.items() if (each := column[at]) is not None}, server)
+        for at, server in enumerate(processes.parent)
     )
     return Record(
         machine=record.machine,
@@ -133,7 +149,7 @@ def _from_record(record: _StoredRecord) -> Record:
         start_method=record.start_method,
         loops=record.loops,
         warmup=record.warmup,
-        evidence=Evidence(samples, record.work, record.output, columns.unit, record.figures),
+        evidence=Evidence(samples, record.work, record.output, TIME.in_unit(processes.unit)),
         generation=record.generation,
     )
 
@@ -188,25 +204,3 @@ def is_baseline(path: Path) -> bool:
 
 def baseline_files(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.glob("*.json")) if is_baseline(path)]
-
-
-def baseline_profiles(path: Path) -> list[Profile]:
-    """The reference machine's processes, one iteration each. A baseline keeps self times only."""
-    record = read_baseline(path).reference
-    evidence = record.evidence
-    calls = {op.id: op.calls or 0 for op in evidence.work.ops} if evidence.work else {}
-    return [
-        Profile(
-            source="baseline",
-            ops=tuple(
-                Op(op[1], op[0], calls.get(op, 0), times[0], times[0]) for op, times in sample.ops.items()
-            ),
-            unit=evidence.unit,
-            total=sample.totals[0] if evidence.unit == "ns" else None,
-            device=record.machine.accelerator,
-            notes=(f"Measured on {record.machine}. A baseline keeps self times only.",),
-            figures=evidence.figures,
-            iterations=1,
-        )
-        for sample in evidence.samples
-    ]

@@ -13,6 +13,7 @@ Per = Literal["auto", "iteration", "call", "file"]
 _SAME_COUNT = 0.02  # counts closer than this have not moved
 _SAME_RATIO = 0.25  # an op whose calls moved this close to the capture's was only recorded for longer
 _MOST_TIME = 0.6
+_LONGER = "Head makes more calls, and nothing tells more work from a longer recording. State --iterations."
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Footing:
     head: Sequence[Profile]
     notes: tuple[str, ...] = ()
     per_call: bool = False  # then the counts say how much was recorded, not how much work there is
-    doubt: str | None = None  # why finding no slowdown does not make a pass
+    ambiguity: str | None = None  # why finding no slowdown does not make a pass
 
     @property
     def has_noise(self) -> bool:
@@ -139,13 +140,12 @@ def _per_call(base: Sequence[Profile], head: Sequence[Profile], ratio: float, *,
         f"{_ratio_words(ratio)}, so the {after / (before or 1) - 1:+.1%} in its whole time says little. "
         "Changes are per call: head's times are scaled to base's calls. `--per file` leaves them as they are."
     )
-    doubt = "Head makes more calls, and nothing tells more work from a longer recording. State --iterations."
     return Footing(
         [scaled(profile, counts) for profile in base],
         [scaled(profile, calls) for profile in head],
         (note,),
         per_call=True,
-        doubt=doubt if ratio > 1 and not asked else None,
+        ambiguity=_LONGER if ratio > 1 and not asked else None,
     )
 
 

@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from regressgate.model.baseline import Record
 from regressgate.model.errors import RegressgateError
-from regressgate.model.profile import Profile
+from regressgate.model.metric import BUILT_IN, TIME
+from regressgate.model.profile import Op, Profile
 from regressgate.model.report import Report, conclude
-from regressgate.store.baselines import baseline_profiles, is_baseline, read_baseline
+from regressgate.model.sample import TOTAL_TIME, Sample
+from regressgate.store.baselines import is_baseline, read_baseline
 from regressgate.tracediff.amounts import typical_profile
 from regressgate.tracediff.judge import Terms, compare_captures
 from regressgate.traces import FORMATS, View, read_trace
@@ -24,15 +27,31 @@ def read_saved(path: Path, view: View) -> list[Profile]:
         raise RegressgateError(
             f"{path}: a baseline holds one iteration, by op. Leave out the options that ask otherwise."
         )
-    # Processes forked from one parent agree with each other too well to count as samples.
+    # Processes from one fork server agree with each other too well to count as samples.
     runs: defaultdict[int, list[Profile]] = defaultdict(list)
-    for sample, profile in zip(
-        read_baseline(path).reference.evidence.samples, baseline_profiles(path), strict=True
-    ):
-        runs[sample.parent].append(profile)
-    if not runs:
-        raise RegressgateError(f"{path}: it holds no times. Run `regressgate update-baseline`.")
+    record = read_baseline(path).reference
+    for sample in record.evidence.samples:
+        runs[sample.fork_server].append(_profile(record, sample))
     return [typical_profile(run) for run in runs.values()]
+
+
+def _profile(record: Record, sample: Sample) -> Profile:
+    """One iteration of one of a baseline's processes."""
+    evidence = record.evidence
+    calls = {op.id: op.calls or 0 for op in evidence.work.ops} if evidence.work else {}
+    times = {op: values[0] for (_, op), values in sample.series.items() if op}
+    figures = {m: values[0] for (m, op), values in sample.series.items() if op is None and m not in BUILT_IN}
+    return Profile(
+        source="baseline",
+        ops=tuple(Op(op[1], op[0], calls.get(op, 0), time, time) for op, time in times.items()),
+        unit=evidence.op_time.unit,
+        total=sample.median(TOTAL_TIME) if evidence.op_time == TIME else None,
+        device=record.machine.accelerator,
+        notes=(f"Measured on {record.machine}. A baseline keeps self times only.",),
+        figures=tuple((metric.name, metric.unit, value) for metric, value in figures.items()),
+        iterations=1,
+        metrics=tuple(figures),
+    )
 
 
 def side_files(paths: Sequence[Path]) -> list[Path]:

@@ -4,20 +4,26 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from regressgate.compare.findings import Finding, Judgement
+from regressgate.compare.judge import concluded, process_totals
 from regressgate.compare.patterns import matches
 from regressgate.model.errors import RegressgateError, suggest
 from regressgate.model.kernel import GRAPH
+from regressgate.model.notes import Note, Remark
 from regressgate.model.profile import Domain, Profile
 from regressgate.model.report import Comparison, Verdict
 from regressgate.model.workload import Group, OpRule, Rules
+from regressgate.report.comparison import to_comparison
+from regressgate.report.notes import text_of
 from regressgate.tracediff.amounts import Footing, Per, common_footing, main_domain
-from regressgate.tracediff.rows import figures, judged_rows
+from regressgate.tracediff.findings import Captures, figures
 
 _NOISE_UNKNOWN = "Noise is unknown: an interval needs at least two files on each side."
 _HOST_SPARED = (
     "The step got shorter, so only kernels are held to the threshold: time on the host varies widely between "
     "identical runs. `--domain cpu` judges CPU ops, and so do several files a side."
 )
+_CHOSEN_ROWS = "The total is the sum of the rows that were chosen."
 _TRACED = {"kernel": ("GPU kernels", "GPU"), "cpu": ("CPU ops", "CPU"), "range": ("ranges", "NVTX")}
 _INCLUSIVE = "nsys-stats"  # its ranges have no self times
 
@@ -35,32 +41,65 @@ class Terms:
     per: Per = "auto"
 
 
+class CannotCompare(Remark):
+    """A capture is incomplete, or the sides have nothing in common."""
+
+
+class OtherDevice(Remark):
+    """The sides ran on different accelerators."""
+
+
+class TooFewFiles(Remark):
+    """More captures would settle it."""
+
+
+class UnknownLength(Remark):
+    """Head makes more calls, which may be more work or a longer recording."""
+
+
 def compare_captures(name: str, base: Sequence[Profile], head: Sequence[Profile], terms: Terms) -> Comparison:
     """Each profile is one independent capture. Sides in different units are refused."""
     if not base or not head:
         raise RegressgateError("Each side needs at least one profile.")
-    notes = tuple(_side_notes(base, head))
+    notes = list(_side_notes(base, head))
     if len(units := sorted({profile.unit for profile in (*base, *head)})) > 1:
         raise RegressgateError(
             f"The files are in different units ({' and '.join(units)}), so they cannot be compared. "
             "Compare captures of one target, and state an ETDump's unit with --unit."
         )
-    if reason := _obstacle(base, head):
-        return Comparison(id=name, verdict="error", reason=reason, notes=notes, samples=len(head))
-    footing = common_footing(*_in_domain(*_alike(base, head), terms.domain), terms.per)
-    devices = [" + ".join(sorted({p.device for p in side if p.device})) for side in (base, head)]
-    other_device = all(devices) and devices[0] != devices[1]
+    if obstacle := _obstacle(base, head):
+        judgement = Judgement(verdict="error", reason=CannotCompare(obstacle))
+    else:
+        footing = common_footing(*_in_domain(*_alike(base, head), terms.domain), terms.per)
+        notes += footing.notes
+        judgement = _judge(footing, terms)
+    judgement = replace(judgement, notes=(*map(Remark, notes), *judgement.notes))
+    return replace(to_comparison(name, judgement), samples=len(head))
+
+
+def _judge(footing: Footing, terms: Terms) -> Judgement:
+    old, new = (
+        " + ".join(sorted({p.device for p in side if p.device})) for side in (footing.base, footing.head)
+    )
+    other_device = bool(old and new) and old != new
     rules = _rules(terms, footing, judged=not other_device)
     spared = not other_device and _spares_host(footing, terms)
-    comparison = judged_rows(name, footing, terms.only, rules, math.inf if spared else rules.threshold)
-    verdict, reason = _verdict(comparison, footing, rules)
+    captures = Captures(footing, terms.only)
+    main, rest = captures.findings(rules, math.inf if spared else rules.threshold)
+    base, head = (process_totals(side, captures.time) for side in captures.samples())
+    remarks = {_NOISE_UNKNOWN: not footing.has_noise, _HOST_SPARED: spared, _CHOSEN_ROWS: terms.only}
+    judgement = Judgement(
+        verdict="pass",
+        notes=tuple(Remark(text) for text, applies in remarks.items() if applies),
+        findings=(*main, *rest),
+        compared=("time",) if footing.per_call else ("time", "work"),
+        totals=(base, head),
+    )
     if other_device:
-        verdict = "untimed"
-        reason = f"Not comparable: base ran on {devices[0]} and head on {devices[1]}. No row is judged."
-    notes += footing.notes + (() if footing.has_noise else (_NOISE_UNKNOWN,))
-    notes += (_HOST_SPARED,) if spared else ()
-    notes += ("The total is the sum of the rows that were chosen.",) if terms.only else ()
-    return replace(comparison, verdict=verdict, reason=reason, notes=notes)
+        reason = OtherDevice(f"Not comparable: base ran on {old} and head on {new}. No row is judged.")
+        return replace(judgement, verdict="untimed", reason=reason)
+    verdict, why = _verdict(judgement, main, footing, rules)
+    return replace(judgement, verdict=verdict, reason=why)
 
 
 def _side_notes(base: Sequence[Profile], head: Sequence[Profile]) -> Iterator[str]:
@@ -123,7 +162,7 @@ def _rules(terms: Terms, footing: Footing, *, judged: bool) -> Rules:
     names = {op.name for profile in profiles for op in profile.ops}
     for pattern in (*terms.only, *(pattern for group in terms.groups.values() for pattern in group)):
         _require(pattern, names)
-    wholes = {name for side in (footing.base, footing.head) for name, _, _ in figures(side)}
+    wholes = {metric.name for side in (footing.base, footing.head) for metric in figures(side)}
     for pattern in terms.thresholds:
         _require(pattern, names | wholes | set(terms.groups))
     unstated = Rules.threshold if footing.has_noise else math.inf
@@ -151,16 +190,23 @@ def _spares_host(footing: Footing, terms: Terms) -> bool:
     return is_plain and main_domain(footing.base) == "kernel" and bool(old and new and new < old)
 
 
-def _verdict(comparison: Comparison, footing: Footing, rules: Rules) -> tuple[Verdict, str | None]:
-    verdicts = {row.verdict for row in comparison.rows}
+def _verdict(
+    judgement: Judgement, main: Sequence[Finding], footing: Footing, rules: Rules
+) -> tuple[Verdict, Remark | None]:
+    """Only a gain in the total's own domain, `main`, makes it `improved`."""
+    verdicts = {finding.verdict for finding in judgement.findings}
     if "regressed" in verdicts:
         return "regressed", None
-    if footing.doubt:
-        return "inconclusive", footing.doubt
+    if footing.ambiguity:
+        return "inconclusive", UnknownLength(footing.ambiguity)
     if footing.has_noise:
-        if "inconclusive" not in (*verdicts, comparison.verdict):
-            return comparison.verdict, comparison.reason
-        return "inconclusive", f"{comparison.reason or 'A row is still in doubt.'} Add files to each side."
+        own = concluded(
+            replace(judgement, findings=tuple(f for f in main if f.kind != "group")), rules.threshold
+        )
+        if "inconclusive" not in (*verdicts, own.verdict):
+            return own.verdict, None
+        why = text_of(own.reason) if isinstance(own.reason, Note) else "A row is still in doubt."
+        return "inconclusive", TooFewFiles(f"{why} Add files to each side.")
     if rules.threshold == math.inf and verdicts <= {None}:
-        return "inconclusive", "Nothing is judged. Give several files a side, or a --threshold."
-    return "improved" if comparison.total and comparison.total.verdict == "improved" else "pass", None
+        return "inconclusive", TooFewFiles("Nothing is judged. Give several files a side, or a --threshold.")
+    return "improved" if judgement.total and judgement.total.verdict == "improved" else "pass", None

@@ -22,9 +22,13 @@ class Lap:
     wall_ns: float
     preempted_ns: float = 0.0  # ready to run while another process had the core; zero when that is not known
 
+    @property
+    def own_ns(self) -> float:
+        return self.wall_ns - self.preempted_ns
+
 
 def lap(function: Callable[[], object], loops: int = 1) -> Lap:
-    """A thread that never chose to wait was running or robbed, so its CPU time is its true time."""
+    """A thread that never chose to wait was running or preempted, so its CPU time is its true time."""
     waits, cpu_start, start = _waits(), process_time_ns(), perf_counter_ns()
     for _ in range(loops):
         function()
@@ -55,4 +59,4 @@ class Probes:
         for probe, loops in self._probes:
             probe()  # what the workload left in the caches must not count
             laps.append(lap(probe, loops))
-        return geometric_mean(each.wall_ns - each.preempted_ns for each in laps)
+        return geometric_mean(each.own_ns for each in laps)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from regressgate.worker import server, system
-from regressgate.worker.messages import serve
+from regressgate.worker.messages import Conversation
 
 
 class ForkServer:
@@ -105,9 +105,9 @@ def _children() -> list[int]:
 
 def run(address: str) -> None:
     system.adopt_orphans(True)
-    parent = ForkServer()
+    forks = ForkServer()
     try:
-        serve(address, parent)
+        Conversation(address).serve(forks)
     finally:
-        parent.end_all()
+        forks.end_all()
     os._exit(0)  # unloading torch in good order takes half a second

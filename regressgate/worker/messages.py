@@ -1,17 +1,42 @@
-"""What the gate and its processes say to each other. A request is a method's name with its arguments."""
+"""What the gate and its processes say to each other. mypy checks each request and its reply."""
 
 import contextlib
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.subject import Site
 
 _PACKAGE = str(Path(__file__).parents[1])
+
+S = TypeVar("S")
+R = TypeVar("R")
+P = ParamSpec("P")
+
+
+class Request(Generic[S, R]):
+    """A call of a method of `S` in another process, whose reply is an `R`."""
+
+    def __init__(self, method: Callable[Concatenate[S, P], R], *args: P.args, **kwargs: P.kwargs) -> None:
+        self.method: Callable[..., R] = method
+        self._arguments = args, kwargs
+
+    def answer(self, server: S) -> R | RegressgateError:
+        args, kwargs = self._arguments
+        try:
+            return self.method(server, *args, **kwargs)
+        except RegressgateError as error:
+            return error
+        except BaseException as error:  # SystemExit too: the user's code must not end the conversation
+            return RaisedError(describe(error))
+
+
+class RaisedError(WorkloadError):
+    """The workload's own code raised an exception."""
 
 
 @dataclass(frozen=True)
@@ -66,33 +91,19 @@ class Conversation:
         with Listener(address) as listener:
             self._channel: Connection[Any, Any] = listener.accept()
 
-    def serve(self, server: object, until: str | None = None) -> None:
+    def serve(self, server: object, until: Callable[..., object] | None = None) -> None:
         """Answer requests with `server`'s methods until the gate hangs up, or asks for `until`."""
         with contextlib.suppress(EOFError, ConnectionError):
-            while (request := self._channel.recv())[0] != until:
-                self._channel.send(_answer(server, *request))
+            while (request := self._channel.recv()).method is not until:
+                self._channel.send(request.answer(server))
 
-    def serve_within(self, server: object, until: str) -> None:
+    def serve_within(self, server: object, until: Callable[..., object]) -> None:
         """For a method that cannot return yet: answer its request with None, and go on serving.
 
         What that method returns or raises in the end is the answer to `until`.
         """
         self._channel.send(None)
         self.serve(server, until)
-
-
-def serve(address: str, server: object) -> None:
-    Conversation(address).serve(server)
-
-
-def _answer(server: object, method: str, arguments: tuple[object, ...]) -> object:
-    """The method's result, or its failure as a RegressgateError."""
-    try:
-        return getattr(server, method)(*arguments)
-    except RegressgateError as error:
-        return error
-    except BaseException as error:  # SystemExit too: the user's code must not end the conversation
-        return WorkloadError(describe(error))
 
 
 def describe(error: BaseException) -> str:

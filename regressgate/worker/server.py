@@ -3,6 +3,7 @@
 import atexit
 import faulthandler
 import importlib
+import numbers
 import os
 import random
 import signal
@@ -13,8 +14,9 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
 
-from regressgate.model.errors import SettingError
+from regressgate.model.errors import SettingError, WorkloadError
 from regressgate.model.located import Located
+from regressgate.model.metric import BUILT_IN, Metric
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Subject
 from regressgate.model.work import Output, Work
@@ -26,8 +28,12 @@ from regressgate.worker.messages import Conversation, Job, Origins, Ready
 from regressgate.worker.origins import find_origins, verify_side
 
 
+class MetricError(WorkloadError):
+    """A subject gave a figure that cannot be judged."""
+
+
 class Server:
-    """Its public methods are the messages, in the order in which they come."""
+    """Its public methods are the requests, in the order in which they come."""
 
     _job: Job
     _subject: Subject
@@ -90,16 +96,15 @@ class Server:
 
     def first_iteration(self, with_output: bool) -> tuple[Lap, Output | None]:
         results: list[object] = []
-        if self._job.site.workload.warmup <= 1:
+        is_only = self._job.site.workload.warmup <= 1
+        if is_only:
             self._start_meters()
         taken = self._iterate(lambda: results.append(self._subject.call()), 1)
-        if (
-            self._job.site.workload.warmup <= 1
-        ):  # this is the only iteration, and the digest is not its memory
+        if is_only:  # now, since the digest is not the iteration's memory
             self._first_peak = self._peak.read_bytes()
         output = digest(results[0], self._job.site.root) if with_output else None
         results.clear()
-        if self._job.site.workload.warmup > 1:
+        if not is_only:
             self._start_meters()
         return taken, output
 
@@ -124,10 +129,12 @@ class Server:
         verify_side(self._job, self._inherited)
         return find_origins(self._job, self._opened)
 
-    def step(self, loops: int) -> Lap:
-        """Time `loops` iterations without the profiler."""
+    def step(self, loops: int) -> tuple[Lap, dict[Metric, float]]:
+        """The time of `loops` iterations without the profiler, and the subject's own figures for them."""
         self._top_up_heap()
-        return self._iterate(self._subject.call, loops)
+        taken = self._iterate(self._subject.call, loops)
+        readings = self._subject.read_metrics(taken.own_ns / loops)
+        return taken, {metric: _checked(metric, value) for metric, value in readings.items()}
 
     def profile(self, loops: int) -> tuple[Profile | None, Lap]:
         laps = [Lap(0)]
@@ -151,12 +158,12 @@ class Server:
         return self._recorder.finish()
 
     def _be_hosted(self) -> list[Profile]:
-        """Every message up to `finish` is served from inside the host. The result answers that one."""
+        """Every request up to `finish` is served from inside the host. The result answers that one."""
         late: list[Profile] = []
 
         def measure(subject: Subject) -> None:
             self._subject = subject
-            self._conversation.serve_within(self, until="finish")
+            self._conversation.serve_within(self, until=Server.finish)
             late.extend(self.finish() if hasattr(self, "_recorder") else ())
 
         self._kind.host(self._job.site, measure)
@@ -188,6 +195,14 @@ class Server:
             own_ns = self._subject.own_time_ns()
             laps.append(taken if own_ns is None else Lap(own_ns))
         return Lap(sum(each.wall_ns for each in laps), sum(each.preempted_ns for each in laps))
+
+
+def _checked(metric: Metric, value: object) -> float:
+    if not isinstance(metric, Metric) or any(metric.name == own.name for own in BUILT_IN):
+        raise MetricError(f"`read_metrics` gave the key {metric!r}. Use a Metric with a name of its own.")
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1e30:
+        raise MetricError(f"Its metric '{metric.name}' is {value!r}. It must be a finite number, 0 or more.")
+    return float(value)
 
 
 def _is_users(file: str, job: Job) -> bool:

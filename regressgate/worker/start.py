@@ -1,4 +1,4 @@
-"""The script that starts a parent or a worker: `python start.py fork_server|server|listing ADDRESS`.
+"""The script that starts a fork server or a worker: `python start.py fork_server|server|listing ADDRESS`.
 
 It loads regressgate from the folder it lies in, and nothing else from there, so it works in any interpreter.
 """

@@ -3,9 +3,12 @@
 import contextlib
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 _TRACING_VARIABLES = ("COV_CORE_", "COVERAGE_PROCESS_", "PYTEST_CURRENT_TEST")
 
@@ -15,6 +18,14 @@ _LIBRARY = ctypes.CDLL(None) if sys.platform == "linux" else None
 
 def env_without_coverage() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(_TRACING_VARIABLES)}
+
+
+def path_with(python: str, env: Mapping[str, str]) -> str:
+    """A PATH on which this interpreter is found by its name, unless the workload's `env` sets its own."""
+    path = os.environ.get("PATH", os.defpath)
+    if shutil.which(Path(python).name, path=path) != python:
+        path = os.pathsep.join([str(Path(python).parent), path])
+    return env.get("PATH", path)
 
 
 def wait_and_end(process: "subprocess.Popen[bytes]", timeout_s: float) -> int | None:

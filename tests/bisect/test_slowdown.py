@@ -5,11 +5,12 @@ import random
 import pytest
 
 from regressgate.bisect.trials import slowdowns
+from regressgate.compare.designs import PairedDesign
 from regressgate.compare.judge import judge
-from regressgate.compare.paired import PairedTest
-from regressgate.model.sample import Evidence, Sample
+from regressgate.model.sample import Evidence
 from regressgate.model.work import OpWork, Work
 from regressgate.model.workload import Rules
+from tests.compare.synthetic import sample_of
 
 USUAL = {"mm": (4e6, 2), "gelu": (1e6, 2)}
 
@@ -20,15 +21,14 @@ def side(seed, pairs=12, peak=1e8, **changed):
     samples = []
     for _ in range(pairs):
         times = {("cpu", name): (time * rng.gauss(1, 0.01),) for name, (time, _) in ops.items()}
-        samples.append(Sample((sum(time for (time,) in times.values()),), times, peak_bytes=int(peak)))
+        samples.append(sample_of((sum(time for (time,) in times.values()),), times, peak=int(peak)))
     work = Work(tuple(OpWork(name, calls=calls) for name, (_, calls) in ops.items()))
     return Evidence(tuple(samples), work)
 
 
 def followed(**slow):
     good, bad = side(0), side(1, **slow)
-    comparison = judge("model", Rules(), good, bad, PairedTest(good.samples, bad.samples)).comparison
-    return slowdowns(comparison, Rules(), good, bad)[0]
+    return slowdowns(judge(Rules(), good, bad, PairedDesign(good.samples, bad.samples)), good, bad)[0]
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def followed(**slow):
 )
 def test_three_pairs_tell_a_commit_with_the_slowdown_from_one_without(slow, row):
     slowdown = followed(**slow)
-    assert (slowdown.row.name, slowdown.row.metric) == row
+    assert (slowdown.finding.name, slowdown.finding.metric.reported_as) == row
     same, slower = (slowdown.between(side(2, 3), side(3, 3, **changed)) for changed in ({}, slow))
     assert same.mean < slowdown.size / 2 < slower.mean
     assert [slowdown.is_placed(estimate, 3, careful=False) for estimate in (same, slower)] == [True, True]
@@ -61,5 +61,5 @@ def test_a_commit_halfway_is_not_placed_and_a_time_is_not_confirmed_by_three_pai
 
 
 def test_an_op_that_grew_from_nothing_is_confirmed_by_its_counts():
-    row = followed(clone=(2e5, 1)).row_between(side(2, 2), side(3, 2, clone=(2e5, 1)))
+    row = followed(clone=(2e5, 1)).finding_between(side(2, 2), side(3, 2, clone=(2e5, 1)))
     assert (row.base, row.head, row.change) == (0, 1, None)

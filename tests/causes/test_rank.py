@@ -8,8 +8,9 @@ import pytest
 from regressgate.causes.edits import Change
 from regressgate.causes.rank import Seen, explain
 from regressgate.causes.wording import describe
+from regressgate.compare.findings import Finding, Judgement
 from regressgate.model.located import Calls, Frame, Input, Located, Place, PythonGap
-from regressgate.model.report import Comparison, Row
+from regressgate.model.metric import ALLOCATED, TIME
 from regressgate.model.work import OpWork, Work
 
 MS = 1e6
@@ -38,22 +39,22 @@ def calls(op, place, count=1, ms=1.0, inputs=(SQUARE,), **fields):
     return Calls(op, place if isinstance(place, Place) else at(place), count, ms * MS, inputs, **fields)
 
 
-def row(name, base_ms, head_ms, counts=(1, 1), verdict="regressed", **fields):
-    change = head_ms / base_ms - 1 if base_ms else None
-    values = {"base": base_ms * MS, "head": head_ms * MS, "change": change, "threshold": 0.05} | fields
-    return Row(name=name, domain="cpu", base_count=counts[0], head_count=counts[1], verdict=verdict, **values)
+def row(name, base_ms, head_ms, counts=(1, 1), verdict="regressed", kind="op"):
+    ops = (("cpu", name),) if kind == "op" else None
+    values = {"base": base_ms * MS, "head": head_ms * MS, "counts": counts, "threshold": 0.05}
+    return Finding(kind=kind, name=name, metric=TIME, ops=ops, verdict=verdict, **values)
 
 
-def verdict(*ops, total=(10, 20), **fields):
-    whole = row("Total", *total, verdict="regressed" if total[1] > total[0] else "pass")
-    return Comparison(id="w", verdict="regressed", total=whole, ops=ops, **fields)
+def verdict(*findings, total=(10, 20)):
+    whole = row("Total", *total, verdict="regressed" if total[1] > total[0] else "pass", kind="total")
+    return Judgement(verdict="regressed", findings=(whole, *findings))
 
 
-def causes(base, head, edit=("", ""), comparison=None, source=SOURCE):
+def causes(base, head, edit=("", ""), judgement=None, source=SOURCE):
     assert edit[0] in source
     base, head = (side if isinstance(side, Located) else Located(tuple(side)) for side in (base, head))
     sides = Seen([base], {"model.py": source}), Seen([head], {"model.py": source.replace(*edit)})
-    return [describe(each) for each in explain(comparison or verdict(), *sides)]
+    return [describe(each) for each in explain(judgement or verdict(), *sides)]
 
 
 def test_new_calls_are_told_from_old_ones_on_shifted_lines():
@@ -146,9 +147,9 @@ def test_one_call_that_became_a_loop_is_more_calls():
 
 
 def test_the_same_calls_allocating_more():
-    memory = Row(name="bytes allocated", metric="memory", unit="bytes", verdict="regressed")
+    memory = Finding(kind="figure", name=ALLOCATED.name, metric=ALLOCATED, verdict="regressed")
     base, head = ([calls("aten::sort", 5, allocated_bytes=size << 20)] for size in (1, 4))
-    (cause,) = causes(base, head, comparison=verdict(total=(10, 10), figures=(memory,)))
+    (cause,) = causes(base, head, judgement=verdict(memory, total=(10, 10)))
     assert cause.text.startswith(
         "aten::sort, +3.00 MiB allocated: the same calls allocate more at model.py:5"
     )
@@ -157,9 +158,9 @@ def test_the_same_calls_allocating_more():
 def test_slower_work_prefers_the_touched_line_and_takes_its_size_from_the_samples():
     base = [calls("aten::gelu", 4), calls("aten::gelu", 5)]
     head = [calls("aten::gelu", 4, ms=2), calls("aten::gelu", 5, ms=1.6)]
-    comparison = verdict(row("aten::gelu", 2, 2.5, (2, 2)), total=(10, 10))
-    assert causes(base, head, comparison=comparison)[0].line == 4
-    (cause,) = causes(base, head, ("mix(a)", "mix(a, 'tanh')"), comparison)
+    judgement = verdict(row("aten::gelu", 2, 2.5, (2, 2)), total=(10, 10))
+    assert causes(base, head, judgement=judgement)[0].line == 4
+    (cause,) = causes(base, head, ("mix(a)", "mix(a, 'tanh')"), judgement)
     assert cause.text.startswith("aten::gelu, +500 us: the same work done more slowly, mostly at model.py:5")
 
 
@@ -204,10 +205,10 @@ def test_time_between_ops_names_the_function_and_is_held_to_the_measured_growth(
     def side(helper_ms):
         return Located((calls("aten::mm", 4),), (PythonGap(at(4), MS), PythonGap(at(8, 6), helper_ms * MS)))
 
-    (cause,) = causes(side(1), side(50), comparison=verdict(total=(10, 14)))
+    (cause,) = causes(side(1), side(50), judgement=verdict(total=(10, 14)))
     assert (cause.op, cause.line) == (None, 8)
     assert cause.text.startswith("Time between the ops, +4.00 ms: Python in helper")
-    assert not causes(side(1), side(50), comparison=verdict(total=(10, 10)))
+    assert not causes(side(1), side(50), judgement=verdict(total=(10, 10)))
 
 
 def test_one_interrupted_capture_is_outvoted():
@@ -231,13 +232,13 @@ def test_a_new_node_is_told_from_renumbered_ones():
 
 def test_an_ignored_op_is_never_a_cause():
     assert not causes(
-        [], [calls("aten::empty", 4)], comparison=verdict(row("aten::empty", 0, 1, verdict="ignored"))
+        [], [calls("aten::empty", 4)], judgement=verdict(row("aten::empty", 0, 1, verdict="ignored"))
     )
 
 
 def test_every_op_slower_is_said_once():
-    comparison = verdict(*(row(name, 3, 6, verdict="pass") for name in "abc"))
-    assert causes([], [], comparison=comparison)[0].text.startswith("Every op is slower")
+    judgement = verdict(*(row(name, 3, 6, verdict="pass") for name in "abc"))
+    assert causes([], [], judgement=judgement)[0].text.startswith("Every op is slower")
 
 
 def test_head_alone_is_held_against_the_baselines_work():

@@ -63,7 +63,7 @@ def test_a_merge_copies_nothing_from_outside_a_shards_traces(tmp_path, name):
     (tmp_path / "one/traces/link.json").symlink_to(tmp_path / "other.json")
     workload = merged(tmp_path, (None, name))
     assert workload.traces == (None, None)
-    assert "could not be copied" in workload.notes[-1]
+    assert workload.note_types[-1] == "traces-lost"
     assert not (tmp_path / "all/traces").exists()
 
 

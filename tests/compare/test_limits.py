@@ -4,22 +4,27 @@ from dataclasses import replace
 
 import pytest
 
-from regressgate.compare.judge import judge
-from regressgate.compare.memory import allocation_growth, peak_row
 from regressgate.compare.output import can_compare, output_difference
-from regressgate.compare.paired import PairedTest
 from regressgate.compare.patterns import matches, threshold_for
 from regressgate.compare.work import Step, agreed_work, work_changes
-from regressgate.model.sample import Evidence, Sample
+from regressgate.model.metric import CALLS, FLOPS, TIME
+from regressgate.model.notes import OutputDiffers
+from regressgate.model.profile import Profile
+from regressgate.model.sample import Evidence
 from regressgate.model.work import Array, OpWork, Work
 from regressgate.model.workload import OpRule, Rules, Tolerance
-from tests.compare.synthetic import MIB, blamed
+from tests.compare.exact import judged
+from tests.compare.synthetic import MIB, blamed, sample_of
 
 KIB = 1 << 10
 
 
 def peaks(*sizes):
-    return [Sample((1.0,), peak_bytes=None if size is None else size * MIB) for size in sizes]
+    return Evidence([sample_of((1.0,), peak=None if size is None else size * MIB) for size in sizes])
+
+
+def peak_row(base, head):
+    return next(iter(judged(base, head).comparison.figures), None)
 
 
 @pytest.mark.parametrize(
@@ -37,13 +42,13 @@ def peaks(*sizes):
     ],
 )
 def test_a_peak_is_judged_by_the_gap_between_quartiles(base, head, verdict):
-    assert peak_row(peaks(*base), peaks(*head), 0.1).verdict == verdict
+    assert peak_row(peaks(*base), peaks(*head)).verdict == verdict
 
 
 def test_a_peak_needs_two_processes_a_side_and_shows_the_limit_that_applied():
-    assert peak_row(peaks(10, None), peaks(99, 99), 0.1) is None
-    assert peak_row(peaks(10, 10), peaks(99, None), 0.1) is None
-    row = peak_row(peaks(16, 16), peaks(20, 20), 0.1)
+    assert peak_row(peaks(10, None), peaks(99, 99)) is None
+    assert peak_row(peaks(10, 10), peaks(99, None)) is None
+    row = peak_row(peaks(16, 16), peaks(20, 20))
     assert (row.base, row.head, row.change, row.threshold, row.unit) == (
         16 * MIB,
         20 * MIB,
@@ -54,7 +59,9 @@ def test_a_peak_needs_two_processes_a_side_and_shows_the_limit_that_applied():
 
 
 def allocating(**sizes):
-    return [OpWork(name, allocated_bytes=size * KIB) for name, size in sizes.items()]
+    return Evidence(
+        work=Work(tuple(OpWork(name, allocated_bytes=size * KIB) for name, size in sizes.items()))
+    )
 
 
 @pytest.mark.parametrize(
@@ -72,13 +79,18 @@ def allocating(**sizes):
     ],
 )
 def test_bytes_allocated_must_pass_the_threshold_the_share_and_the_floor(base, head, verdict, grown):
-    row, ops = allocation_growth(allocating(**base), allocating(**head), 0.1, 0.02)
-    assert (row.verdict, "".join(name for _, name in ops)) == (verdict, grown)
+    found = judged(allocating(**base), allocating(**head)).comparison
+    (row,) = found.figures
+    assert (row.verdict, "".join(op.name for op in found.ops if op.verdict == "regressed")) == (
+        verdict,
+        grown,
+    )
     assert (row.base, row.head) == (sum(base.values()) * KIB, sum(head.values()) * KIB)
 
 
 def test_a_profiler_that_counts_no_bytes_gives_no_row():
-    assert allocation_growth([OpWork("a")], [OpWork("a")], 0.1, 0.02) == (None, {})
+    side = Evidence(work=Work((OpWork("a"),)))
+    assert judged(side, side).comparison.figures == ()
 
 
 @pytest.mark.parametrize(
@@ -103,7 +115,7 @@ def test_integers_are_exact_unless_a_tolerance_is_set_and_a_lost_part_differs():
     base, head = ((Array("[0]", "int64", (1,), (value,)),) for value in (1_000_000, 1_000_001))
     assert output_difference(base, head, Tolerance())
     assert not output_difference(base, head, Tolerance(rtol=0.01))
-    assert output_difference(base, (), Tolerance()) == "result[0] is gone"
+    assert output_difference(base, (), Tolerance()) == OutputDiffers("[0]", "gone")
     assert (can_compare(base, ()), can_compare(base, None), can_compare(None, base)) == (True, False, False)
 
 
@@ -129,7 +141,7 @@ def counted(**calls):
 )
 def test_growth_must_pass_the_threshold_and_min_share(head, named):
     base = {"a": (100, 0.5), "b": (100, 0.01), "c": (100, 0.01)}
-    found = judge("w", Rules(threshold=0.25, min_share=0.125), counted(**base), counted(**base | head), None)
+    found = judged(counted(**base), counted(**base | head), Rules(threshold=0.25, min_share=0.125), None)
     assert "".join(sorted(blamed(found.comparison))) == named
     assert found.comparison.verdict == ("regressed" if named else "untimed")
 
@@ -141,7 +153,7 @@ def test_an_ops_own_rule_applies_to_its_growth():
         (OpRule(ignore=True), "untimed"),
         (OpRule(0.1), "regressed"),
     ):
-        found = judge("w", Rules(ops={"a": rule}), base, head, None).comparison
+        found = judged(base, head, Rules(ops={"a": rule}), None).comparison
         assert found.verdict == verdict
     assert (found.ops[0].threshold, found.ops[0].unit, found.ops[0].interval) == (0.1, "calls", None)
 
@@ -160,27 +172,25 @@ def test_the_largest_step_is_told_and_of_equal_ones_the_plainest():
         base = OpWork("a", calls=10, flops=1000, elements=1000)
         return work_changes([base], [replace(base, **head)])["cpu", "a"].largest
 
-    assert largest(calls=20, flops=2001, elements=2001) == Step("calls", 10, 20)
-    assert largest(calls=20, flops=2100) == Step("flops", 1000, 2100)
+    assert largest(calls=20, flops=2001, elements=2001) == Step(CALLS, 10, 20)
+    assert largest(calls=20, flops=2100) == Step(FLOPS, 1000, 2100)
 
 
 @pytest.mark.parametrize(("head", "verdict"), [(125.0, "pass"), (126.0, "regressed")])
 def test_a_profilers_figure_is_gated_only_when_it_is_named(head, verdict):
-    samples = (Sample((1e6,)),) * 4
-    sides = [
-        Evidence(samples, figures=(("size", "bytes", size), ("tax", "%", size))) for size in (100.0, head)
-    ]
-    found = judge("w", Rules(ops={"size": OpRule(0.25)}), *sides, PairedTest(samples, samples)).comparison
+    profiles = (
+        Profile("p", (), figures=(("size", "bytes", size), ("tax", "%", size))) for size in (100.0, head)
+    )
+    sides = (Evidence((sample_of((1e6,), figures=each.figures_by_metric()),) * 4) for each in profiles)
+    found = judged(*sides, Rules(ops={"size": OpRule(0.25)})).comparison
     assert [(row.name, row.verdict) for row in found.figures] == [("size", verdict), ("tax", None)]
     assert (found.verdict, found.notes, found.compared) == (verdict, (), ("time",))
 
 
 def test_sides_in_different_units_are_an_error_that_more_samples_cannot_mend():
-    samples = (Sample((1e6,)),) * 2
-    found = judge(
-        "w", Rules(), Evidence(samples), Evidence(samples, unit="cycles"), PairedTest(samples, samples)
-    )
-    assert (found.comparison.verdict, found.in_doubt) == ("error", False)
+    samples = (sample_of((1e6,)),) * 2
+    found, status = judged(Evidence(samples), Evidence(samples, op_time=TIME.in_unit("cycles")))
+    assert (found.verdict, found.reason_type, status.inconclusive) == ("error", "units-differ", False)
 
 
 def test_patterns():

@@ -34,7 +34,7 @@ def test_one_slower_op_is_named_though_the_total_hardly_moves(gate):
     worst = found.ops[0]
     assert worst.name == "add"
     assert 0 < worst.interval[0] < 0.15 < worst.interval[1]
-    assert worst.head == pytest.approx(worst.base * (1 + worst.change))
+    assert worst.difference == pytest.approx(worst.base * worst.change)
 
 
 def test_a_gain_elsewhere_does_not_hide_a_slower_op(gate):
@@ -88,10 +88,10 @@ def test_growth_under_the_threshold_or_min_share_passes(gate):
     assert gate(BASE, BASE.with_ops(sub=Op(0.11, calls=9))).verdict == "pass"
 
 
-def test_a_copy_that_pays_for_itself_passes(gate):
+def test_a_copy_that_a_faster_total_offsets_passes(gate):
     found = gate(BASE, BASE.with_ops(copy=Op(0.5)).scaled(0.3, "mm"))
     assert found.verdict == "improved"
-    assert any("paid for itself" in note for note in found.notes)
+    assert found.note_types == ("growth-offset",)
 
 
 def test_faster_with_a_different_result_is_wrong(gate):
@@ -112,11 +112,12 @@ def test_a_different_result_is_a_note_on_other_hardware_or_with_a_new_baseline()
         (paired(BASE, head, output_may_differ=True), "pass"),
     ):
         assert found.verdict == verdict
-        assert any("output differs" in note for note in found.notes)
+        assert found.note_types == ("output-differs",)
 
 
 def test_missing_gpu_kernels_are_an_error_and_never_a_gain(gate):
-    assert gate(BASE.with_ops(gemm=Op(20, domain="kernel")), BASE).verdict == "error"
+    found = gate(BASE.with_ops(gemm=Op(20, domain="kernel")), BASE)
+    assert (found.verdict, found.reason_type) == ("error", "kernels-missing")
 
 
 def test_a_free_op_may_be_added(anywhere):
@@ -158,7 +159,8 @@ def test_the_most_specific_rule_wins(gate):
 
 def test_a_rule_for_no_op_is_pointed_out():
     found = paired(BASE, BASE, Rules(ops={"aad": OpRule(threshold=0.1)}))
-    assert any("No op is named 'aad'" in note for note in found.notes)
+    assert found.note_types == ("unknown-op",)
+    assert "aad" in found.notes[0]
 
 
 def test_small_ops_are_judged_as_one_row(gate):

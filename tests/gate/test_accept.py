@@ -8,10 +8,11 @@ import pytest
 from regressgate.cli import main
 from regressgate.config.project import Project
 from regressgate.gate.accept import apply_acceptance
-from regressgate.model.acceptance import ALLOCATED
+from regressgate.measure.sides import project_on_base
+from regressgate.model.metric import ALLOCATED
 from regressgate.model.report import Row
 from regressgate.report.commands import accept_command
-from regressgate.store.acceptances import drop_acceptance
+from regressgate.store.acceptances import drop_acceptance, load_acceptance
 from regressgate.store.reports import save_report
 from tests.gate.projects import DEFAULTS, SLOWER, with_baseline
 from tests.report.examples import every_kind_of_row, passing, regressed, report_of, timed, total
@@ -39,8 +40,12 @@ def accept(*options):
     return main(["accept", "attention", "--reason", "Fixes the overflow.", *options])
 
 
+def applied(comparison, project, base_root=None):
+    return apply_acceptance(comparison, project, base_root and project_on_base(project, base_root)[0])
+
+
 def verdict(comparison, project, base_root=None):
-    return apply_acceptance(comparison, project, base_root).verdict
+    return applied(comparison, project, base_root).verdict
 
 
 def test_the_last_report_gives_the_size_with_a_margin(project):
@@ -52,7 +57,8 @@ def test_the_last_report_gives_the_size_with_a_margin(project):
 
     larger = apply_acceptance(regressed(by=0.30), project, None)
     assert larger.verdict == "regressed"
-    assert "aten::addmm is +30.0%, over its limit of 20%" in larger.notes[0]
+    assert larger.note_types == ("acceptance-exceeded",)
+    assert all(figure in larger.notes[0] for figure in ("aten::addmm", "+30.0%", "20%"))
 
 
 def test_one_ops_acceptance_excuses_no_other(project, tmp_path):
@@ -115,9 +121,9 @@ def test_in_paired_mode_it_lapses_once_base_holds_it_even_with_other_line_ends(p
     shutil.copytree(project.root, base)
     file = project.baselines / "attention.accepted.json"
     file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n"))
-    lapsed = apply_acceptance(regressed(), project, base)
+    lapsed = applied(regressed(), project, base)
     assert lapsed.verdict == "regressed"
-    assert "has lapsed" in lapsed.notes[0]
+    assert lapsed.note_types == ("acceptance-lapsed",)
     assert verdict(regressed(), project) == "accepted"  # the baseline is still the old one
 
     accept("--up-to", "20%")  # a later change, with the same words
@@ -147,7 +153,7 @@ def test_a_damaged_file_excuses_nothing_and_is_not_overwritten(project, damage, 
     file.write_text(damaged := json.dumps(json.loads(file.read_text()) | damage))
     result = apply_acceptance(regressed(), project, None)
     assert result.verdict == "regressed"
-    assert file.name in result.notes[0]
+    assert (result.note_types, file.name in result.notes[0]) == (("acceptance-unreadable",), True)
     assert accept("--up-to", "20%") == 2
     assert file.read_text() == damaged
 
@@ -213,8 +219,52 @@ def test_an_ops_bytes_and_its_time_do_not_excuse_each_other(project, offered, or
 def test_bytes_from_nothing_are_held_to_all_bytes_and_not_to_the_time(project, before, growth, expected):
     accept("--op", "aten::cat (memory)=20%")
     op = Row(name="aten::cat", metric="memory", unit="bytes", head=1e6, verdict="regressed", **before)
-    figure = Row(name=ALLOCATED, metric="memory", change=growth, verdict="pass")
+    figure = Row(name=ALLOCATED.name, metric="memory", change=growth, verdict="pass")
     assert verdict(regressed(ops=(op,), figures=(figure,)), project) == expected
+
+
+@pytest.mark.parametrize("offered", [False, True])
+def test_an_op_called_total_does_not_give_the_total_its_limit(project, offered):
+    def slower(total_by):
+        whole = total(100e6, 100e6 * (1 + total_by), "regressed" if total_by > 0.05 else "pass")
+        return regressed(ops=(timed("Total", 1e6, 3e6, "regressed"),), total=whole)
+
+    save_report(project.root / "regressgate-report", report_of(slower(0.02)))
+    assert (main(shlex.split(accept_command(slower(0.02)))[1:]) if offered else accept()) == 0
+    assert load_acceptance(project.baselines, "attention").limits.of("Total") == 0.07
+    assert [verdict(slower(by), project) for by in (0.02, 0.5)] == ["accepted", "regressed"]
+
+
+@pytest.mark.parametrize("namesake", ["groups", "figures", "kernel"])
+def test_rows_that_share_a_name_have_limits_of_their_own_unless_the_plain_name_is_given(project, namesake):
+    def slower(by):
+        other = timed(
+            "mm", 9e6, 9e6 * (1 + by), "regressed", domain="kernel" if namesake == "kernel" else None
+        )
+        comparison = regressed(op="mm", by=2.0, total=total(1e9, 1e9))
+        return (
+            with_op(comparison, other)
+            if namesake == "kernel"
+            else replace(comparison, **{namesake: (other,)})
+        )
+
+    save_report(project.root / "regressgate-report", report_of(slower(0.1)))
+    accept()
+    assert [verdict(slower(by), project) for by in (0.1, 1.0)] == ["accepted", "regressed"]
+    accept("--op", "mm=300%")
+    assert verdict(slower(1.0), project) == "accepted"
+
+
+def test_it_holds_whether_an_ops_time_or_its_work_leads_in_the_next_run(project):
+    time = timed("aten::mm", 1e6, 1.2e6, "regressed")
+    calls = Row(
+        name="aten::mm", domain="cpu", metric="calls", base=6, head=12, change=1.0, verdict="regressed"
+    )
+    save_report(
+        project.root / "regressgate-report", report_of(regressed(ops=(time,), other_metrics=(calls,)))
+    )
+    accept()
+    assert verdict(regressed(ops=(calls,), other_metrics=(time,)), project) == "accepted"
 
 
 def test_renaming_the_baselines_folder_revives_no_acceptance(project, tmp_path):
@@ -222,9 +272,9 @@ def test_renaming_the_baselines_folder_revives_no_acceptance(project, tmp_path):
     shutil.copytree(project.root, tmp_path / "base")
     project.baselines.rename(project.root / "stored")
     (project.root / "pytest.ini").write_text("[pytest]\nregressgate_baselines = stored\n")
-    result = apply_acceptance(regressed(), Project.at(project.root, baselines="stored"), tmp_path / "base")
+    result = applied(regressed(), Project.at(project.root, baselines="stored"), tmp_path / "base")
     assert result.verdict == "regressed"
-    assert "has lapsed" in result.notes[0]
+    assert result.note_types == ("acceptance-lapsed",)
 
 
 def test_the_real_gate_accepts_in_both_modes_until_the_acceptance_lapses(scratch):
@@ -241,7 +291,7 @@ def test_the_real_gate_accepts_in_both_modes_until_the_acceptance_lapses(scratch
     scratch.git("commit", "-qm", "Base now holds the acceptance, but not the slowdown")
     lapsed = scratch.gate(against="HEAD")
     assert (lapsed.status, lapsed.verdicts) == (1, {"w": "regressed"}), lapsed.text
-    assert any("has lapsed" in note for note in lapsed.workload("w")["notes"])
+    assert "acceptance-lapsed" in lapsed.workload("w")["note_types"]
 
     scratch.declare(DEFAULTS, w={"budget": "1ms"})
     assert scratch.cli("update-baseline").status == 0

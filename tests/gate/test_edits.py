@@ -5,6 +5,7 @@ import pytest
 from regressgate.cli import main
 from regressgate.config.project import Project, find_project
 from regressgate.gate.edits import add_edits, describe_edits
+from regressgate.measure.sides import project_on_base
 from regressgate.store.reports import load_report, save_report
 from tests.github.fake_github import pull_request_event
 from tests.github.repositories import commit, git, merge_for_pull_request, shallow_checkout
@@ -30,7 +31,7 @@ def edits(tmp_path, changes, base=FILES):
             if text is not None:
                 (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / side / name).write_bytes(text.encode())
-    return describe_edits(Project.at(tmp_path / "head"), Project.at(tmp_path / "base"))
+    return describe_edits(head := Project.at(tmp_path / "head"), project_on_base(head, tmp_path / "base")[0])
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,7 @@ def test_base_is_read_with_its_own_settings_and_an_edited_workflow_is_told(tmp_p
     commit(head, changes)
     project = find_project(head / "ml")
     if mode == "paired":
-        told = describe_edits(project, project.moved_to(tmp_path / "base/ml"))
+        told = describe_edits(project, project_on_base(project, tmp_path / "base/ml")[0])
     else:
         told = add_edits(report_of(), project, start).edits
     assert told == (

@@ -3,8 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from regressgate.model.notes import AcceptanceUnsized, Remark
 from regressgate.model.report import Comparison
 from regressgate.report.commands import next_steps
+from regressgate.report.comparison import noted
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import explain, headline, summary
@@ -96,6 +98,6 @@ def test_absurd_numbers_from_a_fork_still_render():
 
 
 def test_why_an_acceptance_did_not_apply_is_not_folded_away():
-    notes = ("This is more than baselines/attention.accepted.json accepts.", "Something else.")
-    unfolded = render_markdown(report_of(regressed(notes=notes))).partition("<details>")[0]
-    assert [note in unfolded for note in notes] == [True, False]
+    comparison = noted(regressed(), AcceptanceUnsized("w.accepted.json"), Remark("See w.accepted.json too."))
+    unfolded = render_markdown(report_of(comparison)).partition("<details>")[0]
+    assert [note in unfolded for note in comparison.notes] == [True, False]

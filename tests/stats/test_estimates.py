@@ -5,9 +5,9 @@ import numpy
 import pytest
 from scipy import stats
 
-from regressgate.compare.paired import PAIRS_TO_REGRESS, alpha_at, pairs_to_prove, smallest_provable
-from regressgate.compare.timing import decide
+from regressgate.stats.decisions import Criterion, decide, pairs_to_prove, smallest_provable
 from regressgate.stats.estimates import Estimate, between_runs, trimmed_mean, welch
+from regressgate.stats.stopping import PAIRS_TO_REGRESS, alpha_at
 
 
 def values(seed, count, mean=0.0):
@@ -44,8 +44,8 @@ def test_runs_are_pooled_and_drift_widens_them():
     assert plain.mean / plain.error == pytest.approx(stats.ttest_ind(head, base).statistic)
     assert between_runs(base, head, drift=0.03).error == pytest.approx(math.hypot(plain.error, 0.03))
     of_a_run = plain.error / math.sqrt(1 / 8 + 1 / 2)
-    moody = between_runs(base, head, drift=0, mood=0.5)
-    assert (moody.error, moody.df) == pytest.approx((math.hypot(plain.error, of_a_run / 2), 8))
+    widened = between_runs(base, head, drift=0, lasting=0.5)
+    assert (widened.error, widened.df) == pytest.approx((math.hypot(plain.error, of_a_run / 2), 8))
 
 
 @pytest.mark.parametrize("count", [4, 8, 13, 30])
@@ -54,7 +54,7 @@ def test_intervals_cover_as_often_as_they_claim(count):
     assert 0.93 < sum(low <= 0 <= high for low, high in intervals) / 1500 < 0.97
 
 
-def test_all_looks_together_spend_no_more_than_the_tail():
+def test_all_looks_together_spend_no_more_than_alpha():
     spent = alpha_at(3, 1.0) + sum(alpha_at(pairs, 1.0) for pairs in range(PAIRS_TO_REGRESS, 5000))
     assert 0.99 < spent <= 1
 
@@ -73,7 +73,7 @@ def test_all_looks_together_spend_no_more_than_the_tail():
     ],
 )
 def test_the_rule_for_one_row(change, error, verdict):
-    assert decide(Estimate(math.log1p(change), error, 20), 0.05, 0.001).verdict == verdict
+    assert decide(Estimate(math.log1p(change), error, 20), Criterion(0.05, 1), 0.001).verdict == verdict
 
 
 def test_identical_values_give_a_point_and_no_crash():

@@ -12,6 +12,6 @@ WORKLOAD = Workload(id="w", kind="python")
 
 def record(cpu="A", code=None, seed=0):
     code = code or synthetic.Code()
-    samples = [code.sample(random.Random(seed + parent), parent) for parent in range(3)]
+    samples = [code.sample(random.Random(seed + server), server) for server in range(3)]
     machine = Machine(cpu, "AVX2", 2)
     return Record(machine, {"kind": "python"}, Code(f"{cpu}{seed}"), {}, "fork", 1, code.evidence(samples))

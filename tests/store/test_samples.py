@@ -36,7 +36,7 @@ def test_no_value_is_lost_between_reading_and_writing(tmp_path, name, load, save
 
 def test_they_mean_what_they_did():
     evidence = load_baseline(FORMAT_1, "transformer").reference.evidence
-    assert len({sample.parent for sample in evidence.samples}) == 8
+    assert len({sample.fork_server for sample in evidence.samples}) == 8
     assert ("cpu", "aten::addmm") in evidence.samples[0].ops
     workload = load_report(FORMAT_1).workloads[-1]
     assert (workload.verdict, workload.causes[0].file) == ("regressed", "configs/transformer.py")

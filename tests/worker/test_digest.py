@@ -43,21 +43,22 @@ def test_the_same_result_has_no_difference(base, head):
 
 
 @pytest.mark.parametrize(
-    ("base", "head", "said"),
+    ("base", "head", "path", "aspect"),
     [
-        (VALUES, VALUES * 1.01, "where it held"),
-        (VALUES, VALUES[:10], "had shape [300, 300]"),
-        (VALUES, VALUES.double(), "was float32 and now is float64"),
-        (VALUES, spoiled(float("nan")), "now has 1"),
-        (VALUES, spoiled(1e4), "mean size"),
-        (numpy.array([1_000_000]), numpy.array([1_000_001]), "where it held"),
-        (1 + 1j, 1 - 1j, "where it held"),
-        ({"loss": 1.0}, {"loss": 1.0, "aux": 2.0}, "result['aux'] is new"),
-        (Result(1.0), Result(2.0), "logits"),
+        (VALUES, VALUES * 1.01, "", "value"),
+        (VALUES, VALUES[:10], "", "shape"),
+        (VALUES, VALUES.double(), "", "dtype"),
+        (VALUES, spoiled(float("nan")), "", "non-finite"),
+        (VALUES, spoiled(1e4), "", "mean"),
+        (numpy.array([1_000_000]), numpy.array([1_000_001]), "", "value"),
+        (1 + 1j, 1 - 1j, "", "value"),
+        ({"loss": 1.0}, {"loss": 1.0, "aux": 2.0}, "['aux']", "new"),
+        (Result(1.0), Result(2.0), ".logits", "value"),
     ],
 )
-def test_a_different_result_is_described(base, head, said):
-    assert said in difference(base, head)
+def test_a_different_result_is_described(base, head, path, aspect):
+    found = difference(base, head)
+    assert (found.path, found.aspect) == (path, aspect)
 
 
 @pytest.mark.parametrize("result", [None, object()])

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from regressgate.model.errors import SettingError
 from regressgate.model.fields import Count
+from regressgate.model.metric import Metric
 from regressgate.model.subject import Site, Subject
 from regressgate.model.workload import Workload
 from regressgate.workloads import Kind
+
+THROUGHPUT = Metric("throughput", "queries/s", category="time", better="higher", threshold=0.5)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Queries(Subject):
 
     def call(self) -> object:
         return {name: self.run_query(name) for name in self.queries}
+
+    def read_metrics(self, iteration_ns: float) -> dict[Metric, float]:
+        return {THROUGHPUT: len(self.queries) / iteration_ns * 1e9}
 
 
 def _check(workload: Workload, root: Path) -> None:

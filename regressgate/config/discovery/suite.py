@@ -25,6 +25,7 @@ from regressgate.model.benchmark import (
     failed,
 )
 from regressgate.model.errors import RegressgateError, suggest
+from regressgate.model.notes import IgnoredTests, Note, UncollectedTests
 from regressgate.model.subject import Site
 from regressgate.model.workload import Settings, Workload
 from regressgate.worker import start as start_script
@@ -45,7 +46,7 @@ class Suite:
     markers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # their names, by id
     root: Path | None = None
     listed: frozenset[str] = frozenset()  # the test modules whose benchmarks are all known
-    notes: tuple[str, ...] = ()  # they reach the report even when `-k` or a shard leaves a module out
+    notes: tuple[Note, ...] = ()  # they reach the report even when `-k` or a shard leaves a module out
 
     def may_hide(self, workload_id: str) -> bool:
         """Whether it is a test in a module that is there, but was not searched or did not import."""
@@ -78,16 +79,13 @@ def find_suite(project: Project, threshold: float | None = None) -> Suite:
         workloads |= {each.id: each for each in _stand_ins(listing, names)}
         ignored |= {*names} - listing.imported - workloads.keys()
     listed = frozenset(map(project.shown, sources.tests)) - workloads.keys() - ignored
-    notes = [
-        f"The benchmarks in {workload.file} are not judged. {problem.text.splitlines()[0]}"
+    notes: list[Note] = [
+        UncollectedTests(workload.file, problem.text)
         for workload in workloads.values()
         if (problem := workload.params.problem) and not problem.skipped
     ]
     if ignored and not project.search.chosen:
-        notes.append(
-            f"pytest's settings ignore {min(ignored)}, so its benchmarks are not judged. "
-            "Say which to judge with the setting `regressgate_benchmarks`."
-        )
+        notes.append(IgnoredTests(min(ignored)))
     return Suite(tuple(workloads.values()), markers, project.root, listed, tuple(notes))
 
 

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 
+from regressgate.model.device import device_named
 from regressgate.model.errors import RegressgateError, SettingError, WorkloadError
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Site, Subject
@@ -66,7 +67,7 @@ def _check(workload: Workload) -> None:
 
 def _may_use_cuda(workload: Workload) -> bool:
     """Tracing CUDA slows the start of every process, for nothing where there is no driver."""
-    if workload.device != "cpu" or "LD_LIBRARY_PATH" in workload.env:
+    if device_named(workload.device).is_accelerator or "LD_LIBRARY_PATH" in workload.env:
         return True
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
@@ -106,7 +107,7 @@ def _collect(site: Site, detail: Detail | None) -> list[Profile]:
         profiles = range_profiles(report, MARK)
     except RegressgateError as error:
         raise WorkloadError(f"The report of nsys cannot be read: {error}") from None
-    if site.workload.device.startswith("cuda"):
+    if device_named(site.workload.device).has_kernels:
         profiles = [_needing_kernels(profile) for profile in profiles]
     elif not any(profile.ops for profile in profiles):
         profiles = [replace(profile, notes=(*profile.notes, _NO_OPS)) for profile in profiles]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 import nvtx
 
+from regressgate.model.device import device_named
 from regressgate.model.located import Located
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Repeat, Subject
@@ -39,7 +40,7 @@ class NsysRecorder(Recorder):
             return LineRecorder(self._subject).locate(sources)
         from regressgate.profilers.torch.lines import locate_ops
 
-        return locate_ops(self._subject, sources, cuda=self._workload.device.startswith("cuda"))
+        return locate_ops(self._subject, sources, cuda=device_named(self._workload.device).has_kernels)
 
     def finish(self) -> list[Profile]:
         """nsys saves the last events when C's `exit` runs, and a worker leaves by a quicker way."""

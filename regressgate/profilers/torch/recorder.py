@@ -15,6 +15,7 @@ import torch
 from torch._C._autograd import DeviceType
 from torch._C._profiler import _ExperimentalConfig
 
+from regressgate.model.device import device_named
 from regressgate.model.located import Located
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Repeat, Subject
@@ -87,7 +88,7 @@ class TorchRecorder(Recorder):
 
     def __init__(self, subject: Subject, device: str) -> None:
         self._subject = subject
-        self._cuda = device.startswith("cuda")
+        self._cuda = device_named(device).has_kernels
 
     def profile(self, repeat: Repeat) -> Profile:
         taken = capture(lambda: repeat(self._subject.call), cuda=self._cuda)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from regressgate.model.acceptance import named_rows
+from regressgate.model.metric import ALLOCATED, CALLS, ELEMENTS, FLOPS, reported_metric
 from regressgate.model.profile import DOMAINS
 from regressgate.model.report import Comparison, Row
 from regressgate.report import escape, units
@@ -15,27 +16,11 @@ _CHARTED_TIMES = 7
 
 _KNEE = 0.1  # the axis of changes is about linear up to here, and logarithmic beyond
 _LARGEST_CHANGE = 10.0  # a row that grew from almost nothing is off the chart, and does not stretch it
-_TICKS = (
-    0.0,
-    0.1,
-    -0.1,
-    1.0,
-    -0.5,
-    0.5,
-    0.05,
-    -0.05,
-    0.2,
-    -0.2,
-    0.3,
-    -0.3,
-    10.0,
-    5.0,
-    2.0,
-    -1.0,
-)  # best first
+# The best first.
+_TICKS = (0.0, 0.1, -0.1, 1.0, -0.5, 0.5, 0.05, -0.05, 0.2, -0.2, 0.3, -0.3, 10.0, 5.0, 2.0, -1.0)
 _TICK_GAP = 12  # which keeps labels apart on a phone
 _MARGIN = 4
-_WORK = {"calls": "calls", "elements": "inputs", "flops": "FLOPs", "memory": "memory"}  # by metric
+_LABELS = {CALLS: "calls", ELEMENTS: "inputs", FLOPS: "FLOPs", ALLOCATED: "memory"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +37,7 @@ class ChangeAxis:
     """Holds a threshold of 5% and a change of +600% in one picture."""
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        sizes = [size for row in rows for size in (row.change, row.threshold) if size is not None]
+        sizes = [size for row in rows for size in (row.change, _limit(row)) if size is not None]
         sizes = [size for size in sizes if size <= _LARGEST_CHANGE]
         ends = [end for row in rows for end in row.interval or ()]
         reach = max([1.0, *(2 * size for size in sizes)])  # one very wide interval must not squeeze the rest
@@ -68,10 +53,11 @@ class ChangeAxis:
         return _position((point - low) / (high - low))
 
     def mark(self, row: Row) -> ChangeMark:
+        limit = _limit(row)
         low, high = sorted(row.interval or (row.change or 0.0,) * 2)
         return ChangeMark(
             None if row.change is None else self.at(row.change),
-            None if row.threshold is None or row.threshold > self._high else self.at(row.threshold),
+            None if limit is None or limit > self._high else self.at(limit),
             (self.at(low), self.at(high)) if row.interval else None,
             (low < self._low, high > self._high),
         )
@@ -82,6 +68,11 @@ class ChangeAxis:
             if all(abs(self.at(change) - taken) >= _TICK_GAP for taken in ticks):
                 ticks[self.at(change)] = f"{change:+,.0%}" if change else "0"
         return sorted(ticks.items())
+
+
+def _limit(row: Row) -> float | None:
+    """The change at which the row regresses."""
+    return row.threshold and row.threshold * (1 if row.better == "lower" else -1)
 
 
 @dataclass(frozen=True)
@@ -109,15 +100,15 @@ def change_label(row: Row) -> str:
     if row.presence != "both":
         return row.presence
     if row.change is not None and row.change > _LARGEST_CHANGE:
-        return units.quantity((row.head or 0) - (row.base or 0), escape.clip(row.unit, 20), signed=True)
-    return f"{units.percent(row.change, signed=True)} {_WORK.get(row.metric, '')}".rstrip()
+        return units.quantity(row.difference, escape.clip(row.unit, 20), signed=True)
+    return f"{units.percent(row.change, signed=True)} {_LABELS.get(reported_metric(row.metric), '')}".rstrip()
 
 
 def _importance(row: Row) -> tuple[int, bool, float]:
     rank = {"regressed": 0, "inconclusive": 1, "improved": 2}.get(row.verdict or "", 3)
     if rank == 0:
         return rank, False, 0.0  # they come worst first already, whatever their units
-    return rank, row.unit not in ("ns", "cycles"), -abs((row.head or 0) - (row.base or 0))
+    return rank, row.unit not in ("ns", "cycles"), -abs(row.difference or 0)
 
 
 @dataclass(frozen=True)
@@ -168,12 +159,13 @@ class Bar:
 @dataclass(frozen=True)
 class Times:
     bars: list[Bar]
-    untimed: list[str]  # ops whose rows hold their work in place of their time
+    untimed: list[str]  # ops whose time the report lacks
 
 
 def times(comparison: Comparison) -> Times | None:
     """The costliest ops by self time, the others as one bar, and what the total holds besides."""
-    timed = [row for row in comparison.ops if row.metric == "time" and (row.base or row.head)]
+    every = (*comparison.ops, *comparison.other_metrics)
+    timed = [row for row in every if row.category == "time" and (row.base or row.head)]
     domain = next((each for each in DOMAINS if any(row.domain == each for row in timed)), None)
     # Copies run beside kernels, and ranges enclose them. A host's ranges have self times like any op.
     ops = [row for row in timed if row.domain == domain or (domain == "cpu" and row.domain == "range")]
@@ -185,7 +177,8 @@ def times(comparison: Comparison) -> Times | None:
     parts += [(units.counted(len(tail), "more op"), False, _sums(tail))] if tail else []
 
     unit, total, inside = ops[0].unit, comparison.total, _sums(ops)
-    untimed = [row.name for row in comparison.ops if row.metric in _WORK]
+    with_times = {(row.domain, row.name) for row in every if row.category == "time"}
+    untimed = [row.name for row in comparison.ops if (row.domain, row.name) not in with_times]
     outside = _sums([total]) if total and total.unit == unit else inside
     wholes = [max(pair) for pair in zip(inside, outside, strict=True)]
     rest = tuple(whole - used for whole, used in zip(wholes, inside, strict=True))

@@ -16,6 +16,7 @@ from regressgate.model.report import WARNINGS, Comparison, Report, Row, fails
 from regressgate.report import escape, units, wording
 from regressgate.report.commands import next_steps
 from regressgate.report.html import charts
+from regressgate.report.tables import with_other_metrics
 
 _UNFOLDED = 3  # workloads that start open
 _PARSED_AT_ONCE = 12  # the charts of 500 workloads would take a browser many seconds
@@ -29,7 +30,6 @@ _TONES: dict[str, str] = {
 }
 _CODE_SPAN = re.compile(r"`([^`\n]+)`")
 
-_EXACT = ("calls", "elements", "flops")
 _VERDICT_RANK = {"regressed": 5, "inconclusive": 4, "improved": 3, "pass": 2, None: 1, "ignored": 0}
 
 
@@ -125,11 +125,12 @@ def visible(text: str) -> str:
 def table_json(comparison: Comparison) -> str:
     """Safe inside a script element. A row is its verdict, its cells, and a key to sort by for each number."""
     mixed = len({row.domain for row in comparison.ops if row.domain}) > 1
-    unit = next((row.unit for row in comparison.ops if row.metric == "time"), None)
+    ops = with_other_metrics(comparison.ops, comparison)
+    unit = next((row.unit for row in ops if row.category == "time"), None)
     total = [(TOTAL, comparison.total)] if comparison.total else []
     sums = [*total, *((row.name, row) for row in (*comparison.groups, *comparison.figures))]
     table = {
-        "ops": [_record(_op_name(row, mixed), row, unit) for row in comparison.ops],
+        "ops": [_record(_op_name(row, mixed), row, unit) for row in ops],
         "sums": [_record(name, row, unit) for name, row in sums],
     }
     return msgspec.json.encode(table).decode().replace("<", "\\u003c")
@@ -142,14 +143,12 @@ def _op_name(row: Row, mixed: bool) -> str:
 
 def _record(name: str, row: Row, usual_unit: str | None) -> tuple[str, list[str], list[float | None]]:
     unit = visible(escape.clip(row.unit, 20))
-    known = [side is not None for side in (row.base, row.head)]
-    has_difference = all(known) or (any(known) and row.presence != "both")
-    difference = (row.head or 0) - (row.base or 0) if has_difference else None
-    exact = row.metric in _EXACT and row.change is not None and not row.interval
+    difference = row.difference
+    exact = row.category == "work" and row.change is not None and not row.interval
     verdict = row.verdict or (f"in {visible(escape.clip(row.judged_in, 32))}" if row.judged_in else "")
     cells = [
         visible(name),
-        f"{verdict} (memory)".lstrip() if row.metric == "memory" else verdict,
+        f"{verdict} (memory)".lstrip() if row.category == "memory" else verdict,
         units.quantity(difference, unit, signed=True),
         units.percent(row.change, signed=True),
         "exact" if exact else units.interval(row.interval),

@@ -13,6 +13,7 @@ from regressgate.model.subject import Site, Subject
 from regressgate.model.workload import Workload
 from regressgate.traces.format import GROUPINGS, UNITS
 from regressgate.worker.imports import belongs_to
+from regressgate.worker.system import path_with
 from regressgate.workloads import Kind
 
 # Params that mean something to us, with their type or their choices. The others are the command's.
@@ -38,14 +39,6 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
     return _PLACEHOLDER.sub(value, text)
 
 
-def search_path(workload: Workload) -> str:
-    """A PATH on which `python` is this side's interpreter, unless the workload sets its own."""
-    path, python = os.environ.get("PATH", os.defpath), Path(sys.executable)
-    if shutil.which(python.name, path=path) != str(python):
-        path = os.pathsep.join([str(python.parent), path])
-    return workload.env.get("PATH", path)
-
-
 def find_program(name: str, root: Path, path: str) -> str:
     """A name with a slash starts at this side's root, and a bare one is looked for on PATH."""
     has_folder = Path(name).name != name
@@ -69,7 +62,7 @@ def _check(workload: Workload, root: Path) -> None:
     root = root.resolve()
     words = [fill(word, workload.params) for word in workload.run]
     name = words[0]
-    program = Path(find_program(name, root, search_path(workload)))
+    program = Path(find_program(name, root, path_with(sys.executable, workload.env)))
     if program.is_absolute() and Path(name).name == name and belongs_to(root, program):
         words.append(str(program))
     elif program.is_symlink():

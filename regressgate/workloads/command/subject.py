@@ -19,7 +19,7 @@ from regressgate.profilers.nsys import untraced
 from regressgate.profilers.trace import TracedSubject
 from regressgate.traces import View, read_trace
 from regressgate.worker import system
-from regressgate.workloads.command import fill, find_program, search_path
+from regressgate.workloads.command import fill, find_program
 
 # The shell forks, says the child's id and exits. The child becomes the program when its input ends.
 _ORPHAN = 'exec 3<&0; err=$1; shift; { read -r _ <&3; exec "$@" 3<&-; } 2>"$err" & echo $! >&2'
@@ -96,7 +96,7 @@ class CommandSubject(TracedSubject):
         values = {**workload.params, "scratch": site.scratch}
         name, *arguments = (fill(word, values) for word in workload.run)
         self._shown = shlex.join(fill(word, workload.params) for word in workload.run)
-        self._path = {"PATH": search_path(workload)}
+        self._path = {"PATH": system.path_with(sys.executable, workload.env)}
         self._launch = Launch(
             [find_program(name, site.root, self._path["PATH"]), *arguments],
             site.root,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.fields import Between, Count, Fraction, Natural
 from regressgate.model.subject import Site, Subject
@@ -57,12 +58,14 @@ def _parse(text: str, qubits: int) -> dict[int, str]:
 
 
 def _open(site: Site) -> Subject:
+    import torch
+
     from regressgate.workloads.mps.simulator import prepare
     from regressgate.workloads.python.function import open_function
-    from regressgate.workloads.python.torch_device import require_device
 
     workload = site.workload
-    return open_function(prepare(workload.params, require_device(workload.device)), workload)
+    device_named(workload.device).open()
+    return open_function(prepare(workload.params, torch.device(workload.device)), workload)
 
 
 KIND = Kind(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from regressgate.model.benchmark import BenchmarkParams
+from regressgate.model.device import device_named
 from regressgate.model.errors import DeviceAbsentError, WorkloadError
 from regressgate.model.subject import Site, Subject
 from regressgate.workloads import Kind
@@ -11,10 +12,7 @@ from regressgate.workloads import Kind
 def _host(site: Site, measure: Callable[[Subject], None]) -> None:
     from regressgate.workloads.pytest_benchmark.run import run_test
 
-    if site.workload.device != "cpu":
-        from regressgate.workloads.python.torch_device import require_device
-
-        require_device(site.workload.device)
+    device_named(site.workload.device).open()
     if problem := site.workload.params.problem or run_test(site, measure):
         raise (DeviceAbsentError if problem.skipped else WorkloadError)(problem.text)
 

@@ -13,6 +13,7 @@ from _pytest.runner import runtestprotocol
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from regressgate.model.benchmark import NoSuchTestError, Problem
+from regressgate.model.device import device_named
 from regressgate.model.subject import Site, Subject
 from regressgate.worker.inner_pytest import InnerPytest, problem_of
 
@@ -85,16 +86,9 @@ class _Runner(InnerPytest):
         if not self._measured:
             self._measured = True
             subject = BenchmarkSubject(target, **options)
-            self._measure(self._on_device(subject))
+            self._measure(device_named(self._workload.device).attach(subject))
             subject.close()
         return pedantic(fixture, target, **options)
-
-    def _on_device(self, subject: Subject) -> Subject:
-        if self._workload.device == "cpu":
-            return subject
-        from regressgate.workloads.python.torch_device import on_device
-
-        return on_device(subject, self._workload.device)
 
 
 def _outcome(item: pytest.Item) -> Problem | None:

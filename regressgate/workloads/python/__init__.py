@@ -1,5 +1,6 @@
 """`kind: python`: whatever the user's own factory sets up."""
 
+from regressgate.model.device import device_named
 from regressgate.model.subject import Site, Subject
 from regressgate.workloads import Kind
 
@@ -9,10 +10,7 @@ def _open(site: Site) -> Subject:
     from regressgate.workloads.python.function import open_function
 
     workload = site.workload
-    if workload.device != "cpu":
-        from regressgate.workloads.python.torch_device import require_device
-
-        require_device(workload.device)
+    device_named(workload.device).open()
     return open_function(call_factory(workload, workload.params), workload)
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
 
+from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.subject import Subject
 from regressgate.model.workload import Workload
@@ -73,14 +74,12 @@ def open_function(made: object, workload: Workload) -> Subject:
             f"it returned {type(made).__name__}. It must set up, then return the function to time "
             "(`return step`, not `return step()`) or a (module, inputs) pair.",
         )
-    if inputs is None and workload.backend in (None, "eager") and workload.device == "cpu":
-        return FunctionSubject(target, _reset_of(target), finisher)
+    device, reset = device_named(workload.device), _reset_of(target)
+    if inputs is not None or workload.backend not in (None, "eager") or device.is_accelerator:
+        from regressgate.workloads.python.torch_backend import bind
 
-    from regressgate.workloads.python.torch_backend import bind
-    from regressgate.workloads.python.torch_device import on_device
-
-    reset = _reset_of(target)
-    return on_device(FunctionSubject(bind(target, inputs, reset, workload), reset, finisher), workload.device)
+        target = bind(target, inputs, reset, workload)
+    return device.attach(FunctionSubject(target, reset, finisher))
 
 
 def _reset_of(target: object) -> Callable[[], object] | None:

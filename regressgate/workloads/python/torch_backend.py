@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
+from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.workload import Workload
 from regressgate.workloads.python.factory import resolve_function
@@ -29,11 +29,7 @@ def bind(
 ) -> Callable[[], object]:
     """One iteration, with any compiling done. `inputs` is None for a function that holds its own."""
     backend = workload.backend or "eager"
-    args, keywords = split_inputs(inputs)
-    if workload.device != "cpu":
-        args, keywords = tree_map_only(torch.Tensor, lambda x: x.to(workload.device), (args, keywords))
-        if isinstance(target, torch.nn.Module):
-            target.to(workload.device)
+    args, keywords = device_named(workload.device).place(target, split_inputs(inputs))
     inference = isinstance(target, torch.nn.Module) and not target.training
 
     def bound(function: Target) -> Callable[[], object]:

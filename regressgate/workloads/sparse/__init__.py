@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.fields import Count, Fraction, Natural
 from regressgate.model.subject import Site, Subject
@@ -47,12 +48,14 @@ class SparseParams:
 
 
 def _open(site: Site) -> Subject:
+    import torch
+
     from regressgate.workloads.python.function import open_function
-    from regressgate.workloads.python.torch_device import require_device
     from regressgate.workloads.sparse.kernels import build
 
     workload = site.workload
-    return open_function(build(workload.params, require_device(workload.device)), workload)
+    device_named(workload.device).open()
+    return open_function(build(workload.params, torch.device(workload.device)), workload)
 
 
 KIND = Kind(

@@ -1,0 +1,124 @@
+"""How two sides were sampled, side by side or on different days, and so which test their samples get."""
+
+import math
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import median
+
+from regressgate.model.metric import PROBE
+from regressgate.model.sample import Quantity, Sample
+from regressgate.stats.decisions import Criterion, Decision, Runs, decide_pairs, decide_runs
+from regressgate.stats.estimates import Estimate, trimmed_mean
+from regressgate.stats.stopping import FEWEST_PAIRS, PAIRS_TO_REGRESS, RUNS_TO_REGRESS
+
+BLIND_ABOVE = 0.30  # a run that cannot rule out this much on the total has not really looked
+_MACHINE_DRIFT = 0.02  # standard deviation of a log time from day to day
+_PEER_DRIFT = 0.015  # the same for an op against its peers
+_NEXT_TO_NOTHING = 1e-30
+
+
+class Design(ABC):
+    """The samples of two sides, and the test that fits them."""
+
+    def __init__(self, base: Sequence[Sample], head: Sequence[Sample]) -> None:
+        self.base = base
+        self.head = head
+
+    @abstractmethod
+    def test(self, quantity: Quantity, criterion: Criterion, peers: Sequence[Quantity] = ()) -> Decision:
+        """`peers` are the other ops and sums whose work is unchanged."""
+
+    @abstractmethod
+    def surely_fell(self, quantity: Quantity) -> bool:
+        """True if it fell, by however little, with 99% confidence."""
+
+
+def log_of(value: float, quantity: Quantity) -> float:
+    """Zero has no log. One tick stands in for an op that did not run."""
+    if value > 0:
+        return math.log(value)
+    return 0.0 if quantity.ops else math.log(_NEXT_TO_NOTHING)
+
+
+class PairedDesign(Design):
+    """The sides ran side by side. One pair of processes is one sample."""
+
+    def __init__(self, base: Sequence[Sample], head: Sequence[Sample], *, last_look: bool = False) -> None:
+        super().__init__(base, head)
+        self._last_look = last_look
+
+    def test(self, quantity: Quantity, criterion: Criterion, peers: Sequence[Quantity] = ()) -> Decision:
+        return decide_pairs(self.log_ratios(quantity), criterion, last_look=self._last_look)
+
+    def surely_fell(self, quantity: Quantity) -> bool:
+        fewest = FEWEST_PAIRS if self._last_look else PAIRS_TO_REGRESS
+        return len(self.head) >= fewest and self.estimate(quantity).surely_fell
+
+    def estimate(self, quantity: Quantity) -> Estimate:
+        return trimmed_mean(self.log_ratios(quantity))
+
+    def log_ratios(self, quantity: Quantity) -> list[float]:
+        """Each pair's median, over the rounds in which either side has a value."""
+        found = []
+        for base, head in zip(self.base, self.head, strict=True):
+            old, new = base.rounds(quantity), head.rounds(quantity)
+            rounds = zip(old or [0] * len(new), new or [0] * len(old), strict=False)
+            ratios = [log_of(b, quantity) - log_of(a, quantity) for a, b in rounds if a or b]
+            found.append(median(ratios or [0.0]))
+        return found
+
+
+class StoredDesign(Design):
+    """The sides ran on different days. One fork server, with all its processes, is one run.
+
+    The machine's speed may have moved in between, so a time is seen in up to three views: as measured,
+    divided by the probes, and divided by the workload's other ops.
+    """
+
+    def test(self, quantity: Quantity, criterion: Criterion, peers: Sequence[Quantity] = ()) -> Decision:
+        if not self._has_runs(1):
+            return Decision("inconclusive", criterion)
+        by_peers = [self._by_peers(quantity, peers)] if peers else []
+        # However noisy the baseline, a pass of the whole must rule that much out.
+        most = BLIND_ABOVE if quantity.ops is None else math.inf
+        return decide_runs(self._machine_views(quantity), by_peers, criterion, most)
+
+    def surely_fell(self, quantity: Quantity) -> bool:
+        if not self._has_runs(RUNS_TO_REGRESS):
+            return False
+        return all(view.estimate().surely_fell for view in self._machine_views(quantity))
+
+    def _has_runs(self, of_head: int) -> bool:
+        base, head = ({sample.fork_server for sample in side} for side in (self.base, self.head))
+        return len(base) >= 2 and len(head) >= of_head
+
+    def _machine_views(self, quantity: Quantity) -> list[Runs]:
+        views = [self._view(quantity, lambda sample: 0, _MACHINE_DRIFT)]
+        metric, probe = quantity.metric, Quantity(PROBE)
+        if metric.category == "time" and all(sample.median(probe) for sample in (*self.base, *self.head)):
+            views.append(
+                self._view(quantity, lambda sample: metric.sign * _log(sample, probe), _MACHINE_DRIFT)
+            )
+        return views
+
+    def _by_peers(self, quantity: Quantity, peers: Sequence[Quantity]) -> Runs:
+        usual = {peer: median(_log(sample, peer) for sample in self.base) for peer in peers}
+
+        def move(sample: Sample) -> float:
+            return median(_log(sample, peer) - level for peer, level in usual.items())
+
+        return self._view(quantity, move, _PEER_DRIFT)
+
+    def _view(self, quantity: Quantity, offset: Callable[[Sample], float], drift: float) -> Runs:
+        def by_run(samples: Sequence[Sample]) -> list[float]:
+            runs = defaultdict(list)
+            for sample in samples:
+                runs[sample.fork_server].append(_log(sample, quantity) - offset(sample))
+            return [median(values) for values in runs.values()]
+
+        return Runs(by_run(self.base), by_run(self.head), drift)
+
+
+def _log(sample: Sample, quantity: Quantity) -> float:
+    return log_of(sample.median(quantity), quantity)

@@ -1,0 +1,78 @@
+"""The findings on figures of the whole iteration, such as peak memory or an add-on's metric."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import quantiles
+
+from regressgate.compare.designs import Design
+from regressgate.compare.findings import Finding
+from regressgate.model.metric import PROBE, Metric
+from regressgate.model.report import RowVerdict
+from regressgate.model.sample import Quantity, Sample, medians, typical
+from regressgate.model.workload import OpRule, Rules
+from regressgate.stats.decisions import Criterion
+
+
+def untested_figures(
+    base: Sequence[Sample], head: Sequence[Sample], total_time: Metric, rules: Rules
+) -> list[Finding]:
+    """Each with its threshold, if it is to be judged. Where the sides' declarations differ, head's holds."""
+    found = []
+    metrics = dict.fromkeys(metric for sample in (*head, *base) for metric, op in sample.series if op is None)
+    for metric in (metric for metric in metrics if metric not in (total_time, PROBE)):
+        old, new = (typical(side, Quantity(metric)) for side in (base, head))
+        finding = Finding(kind="figure", name=metric.name, metric=metric, base=old, head=new)
+        if metric.category == "memory":
+            is_shown = rules.memory_threshold is not False
+            is_shown &= min(len(medians(side, metric)) for side in (base, head)) >= 2
+        else:
+            is_shown = new is not None or metric.gated
+        if is_shown:
+            found.append(replace(finding, threshold=None if old is None else _threshold(metric, rules)))
+    return found
+
+
+def _threshold(metric: Metric, rules: Rules) -> float | None:
+    rule = rules.ops.get(metric.name, OpRule())
+    if rule.threshold is not None:
+        return rule.threshold
+    if rule.ignore or not metric.gated:
+        return None
+    if metric.threshold is not None:
+        return metric.threshold
+    return rules.memory_threshold if metric.category == "memory" else rules.threshold
+
+
+def needs_test(finding: Finding) -> bool:
+    """True if the figure takes a share of the false alarms."""
+    return finding.threshold is not None and not finding.metric.exact and finding.metric.category != "memory"
+
+
+def judged_figure(finding: Finding, design: Design, alpha: float) -> Finding:
+    metric, base, head = finding.metric, finding.base, finding.head
+    if finding.threshold is None or base is None:
+        return finding
+    is_partial = any(len(medians(side, metric)) < len(side) for side in (design.base, design.head))
+    if head is None or (is_partial and needs_test(finding)):
+        return replace(finding, verdict="inconclusive", presence="removed" if head is None else "both")
+    allowed = max(finding.threshold * abs(base), metric.smallest)
+    threshold = max(finding.threshold, metric.smallest / abs(base)) if base else finding.threshold
+    if needs_test(finding) and (base or head > metric.smallest):
+        return finding.decided(design.test(finding.quantity, Criterion(threshold, alpha, sign=metric.sign)))
+    if not (base or metric.gated):  # a profiler's figure has only a relative threshold
+        return replace(finding, threshold=None)
+    verdict: RowVerdict = "regressed" if metric.sign * (head - base) > allowed else "pass"
+    if metric.category == "memory" and not metric.exact:
+        verdict = _by_quartiles(design, metric, allowed)
+    return replace(finding, verdict=verdict, threshold=threshold if base else None)
+
+
+def _by_quartiles(design: Design, metric: Metric, allowed: float) -> RowVerdict:
+    """The sides differ only when the gap between their nearer quartiles is over what is allowed."""
+    (old_low, _, old_high), (new_low, _, new_high) = (
+        quantiles([metric.sign * value for value in medians(side, metric)], method="inclusive")
+        for side in (design.base, design.head)
+    )
+    if new_low - old_high > allowed:
+        return "regressed"
+    return "improved" if old_low - new_high > allowed else "pass"

@@ -1,0 +1,189 @@
+"""Carries plans out: samples and judges each workload until the stopping rule ends it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from regressgate.compare.designs import PairedDesign, StoredDesign
+from regressgate.compare.findings import Judgement
+from regressgate.compare.judge import describe_alone, judge, judge_work
+from regressgate.gate.context import RunContext
+from regressgate.gate.plan import Done, HeadOnly, Paired, Plan, Stored, plan_replay
+from regressgate.measure.machine import this_machine
+from regressgate.measure.sampler import Sampler
+from regressgate.model import notes
+from regressgate.model.baseline import Record
+from regressgate.model.benchmark import NoSuchTestError
+from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.stats.stopping import (
+    PAIRS_TO_PASS,
+    PAIRS_TO_REGRESS,
+    PairLimits,
+    sample_pairs,
+    sample_runs,
+)
+
+PROCESSES_PER_RUN = 2
+
+
+def run_plans(context: RunContext, plans: Sequence[Plan]) -> Iterator[tuple[Plan, Judgement]]:
+    """Each as its verdict becomes clear. Those that need several runs take turns under new fork servers."""
+    waiting = {plan.workload.id: (plan, _runs(context, plan)) for plan in plans}
+    while waiting:
+        for plan, runs in list(waiting.values()):
+            context.done = 1 - len(waiting) / len(plans)
+            try:
+                judgement = next(runs)
+            except RegressgateError as error:
+                judgement = Judgement.of_error(error)
+            if judgement:
+                del waiting[plan.workload.id]
+                yield plan, judgement
+        if waiting:
+            context.workers.renew_fork_servers()
+
+
+def _runs(context: RunContext, plan: Plan) -> Iterator[Judgement | None]:
+    """None after each run that needs another, then the judgement."""
+    match plan:
+        case Done():
+            yield plan.judgement
+        case HeadOnly():
+            yield _head_only(context, plan)
+        case Stored():
+            yield from _StoredRuns(context, plan).runs()
+        case Paired():
+            try:
+                judgement = _paired(context, plan)
+            except RegressgateError as error:
+                judgement = replace(Judgement.of_error(error), base_commit=plan.commit)
+                # Base's tests could not be listed if its module imports only once it is built.
+                if plan.base and isinstance(error, NoSuchTestError) and error.side == "base":
+                    judgement = _head_only(context, HeadOnly(plan.workload, notes.NotOnBase(is_test=True)))
+            yield judgement.noted(*plan.caveats)
+
+
+def _head_only(context: RunContext, plan: HeadOnly) -> Judgement:
+    context.say(f"{plan.workload.id}: new")
+    sampler = Sampler(context.workers, [context.sides.head(plan.workload)])
+    seconds = sampler.sample()
+    return replace(describe_alone(plan.workload, sampler.evidence()[0], plan.reason), seconds=seconds)
+
+
+def _paired(context: RunContext, plan: Paired) -> Judgement:
+    context.say(f"{plan.workload.id}: preparing base")
+    sides = [context.sides.base(plan.workload, plan.commit), context.sides.head(plan.workload)]
+    sampler = Sampler(context.workers, sides)
+    judgement = judge_pairs(context, sampler, output_may_differ=plan.output_may_differ)
+    return replace(judgement, base_commit=plan.commit)
+
+
+def judge_pairs(
+    context: RunContext, sampler: Sampler, *, first_look: int = PAIRS_TO_PASS, output_may_differ: bool = False
+) -> Judgement:
+    """`sampler` has base and head, in that order. Head's rules judge."""
+    workload = sampler.sides[1].workload
+
+    def take() -> float:
+        context.say(f"{workload.id}: pair {sampler.count + 1}")
+        return sampler.sample()
+
+    def look(is_last: bool) -> Judgement:
+        base, head = sampler.evidence()
+        design = PairedDesign(base.samples, head.samples, last_look=is_last)
+        return judge(
+            workload, base, head, design, declared=context.declared, output_may_differ=output_may_differ
+        )
+
+    judgement = sample_pairs(take, look, PairLimits(workload.budget, first_look))
+    if sampler.take_turns:
+        judgement = judgement.noted(notes.TookTurns())
+    libraries = library_changes(*(side.origins.libraries for side in sampler.taken))
+    return replace(judgement, seconds=sampler.seconds, libraries=libraries)
+
+
+def too_few_pairs(pairs: int, seconds: float, budget_s: float) -> notes.TooFewPairs:
+    return notes.TooFewPairs(pairs, PAIRS_TO_REGRESS, budget_s, seconds / pairs * PAIRS_TO_REGRESS)
+
+
+def library_changes(
+    base: Mapping[str, str], head: Mapping[str, str]
+) -> dict[str, tuple[str | None, str | None]]:
+    """Only versions count. A library that one side alone imports is a change in the code."""
+    return {name: (base[name], head[name]) for name in head if name in base and base[name] != head[name]}
+
+
+class _StoredRuns:
+    """Head against a baseline, with a paired run to settle what stored times cannot."""
+
+    _record: Record  # the one that head was last held against
+
+    def __init__(self, context: RunContext, plan: Stored) -> None:
+        self._context, self._workload, self._baseline = context, plan.workload, plan.baseline
+        self._records = plan.records_of_this_host()
+        # Head is stepped as the baseline was, so that its work is counted at the same iteration.
+        warmup = next(filter(plan.baseline.is_current, self._records), plan.baseline.reference).warmup
+        side = context.sides.head(replace(plan.workload, warmup=warmup))
+        self._sampler = Sampler(context.workers, [side], next((r.loops for r in self._records), None))
+        self._no_replay: notes.NoReplay | None = None
+
+    def runs(self) -> Iterator[Judgement | None]:
+        for judgement in sample_runs(self._take, self._look, self._workload.budget, self._replay):
+            yield judgement.noted(self._no_replay) if judgement and self._no_replay else judgement
+
+    def _take(self) -> float:
+        run = self._sampler.count // PROCESSES_PER_RUN
+        self._context.say(f"{self._workload.id}: run {run + 1}")
+        for _ in range(PROCESSES_PER_RUN):
+            self._sampler.sample(run)
+        return self._sampler.seconds
+
+    def _look(self) -> Judgement:
+        workload, taken = self._workload, self._sampler.taken[0]
+        head, record = taken.evidence(), self._baseline.on(this_machine(workload.env, taken.accelerator))
+        if record is None and taken.accelerator is None and self._records:
+            used = self._records[0].machine.accelerator
+            raise WorkloadError(f"Its baseline ran on {used}, and head's capture shows no accelerator.")
+        if record and self._baseline.is_current(record):
+            design = StoredDesign(record.evidence.samples, head.samples)
+            judgement = _with_drift(
+                judge(workload, record.evidence, head, design, declared=self._context.declared)
+            )
+        else:
+            note = notes.OtherMachine(str(self._baseline.reference.machine), is_outdated=record is not None)
+            record = self._baseline.reference
+            judgement = judge_work(workload, record.evidence, head).noted(note)
+        self._record = record
+        libraries = library_changes(record.libraries, taken.origins.libraries)
+        return replace(
+            judgement, seconds=self._sampler.seconds, base_commit=record.code.commit, libraries=libraries
+        )
+
+    def _replay(self, stored: Judgement) -> Judgement | None:
+        """The judgement of a paired run against the baseline's code, if there can be one."""
+        if stored.verdict in ("wrong-output", "error") or self._no_replay:
+            return None
+        try:
+            plan = plan_replay(self._context, self._workload, self._record, stored)
+            if isinstance(plan, notes.NoReplay):
+                self._no_replay = plan
+                return None
+            paired = _paired(self._context, plan)
+        except RegressgateError as error:
+            self._no_replay = notes.NoReplay(error)
+            return None
+        pairs = len(paired.totals[1])
+        if paired.verdict == "inconclusive" and pairs < PAIRS_TO_REGRESS:
+            self._no_replay = notes.NoReplay(too_few_pairs(pairs, paired.seconds, self._workload.budget))
+            return None
+        note = notes.ReplayPassed if paired.verdict in ("pass", "improved") else notes.Replayed
+        return replace(paired, seconds=paired.seconds + stored.seconds).noted(note(plan.commit))
+
+
+def _with_drift(judgement: Judgement) -> Judgement:
+    """With a note if the total's two values lie further apart than its interval, which would puzzle."""
+    total = judgement.total
+    if total and total.interval and total.base and total.head:
+        measured = total.head / total.base - 1
+        if not total.interval[0] <= measured <= total.interval[1]:
+            return judgement.noted(notes.MachineDrifted(measured))
+    return judgement

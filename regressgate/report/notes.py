@@ -1,0 +1,179 @@
+"""The words of each note. They are not yet escaped."""
+
+import json
+import math
+from pathlib import Path
+
+from regressgate.model import notes as n
+from regressgate.model.errors import RegressgateError
+from regressgate.report import units, wording
+
+_NAMED = 5
+_OUTPUT_CHANGES = {
+    "new": "is new",
+    "gone": "is gone",
+    "shape": "had shape {base} and now has {head}",
+    "dtype": "was {base} and now is {head}",
+    "non-finite": "had {base} NaN or infinite values and now has {head}",
+    "value": "holds {head!r} where it held {base!r}",
+    "mean": "has a mean size of {head:.8g} where it had {base:.8g}",
+}
+_REPLAY_OBSTACLES = {
+    "inputs": "libraries or input files have changed",
+    "build": "base would get the changed `build:` too",
+    "code": "git lacks the baseline's code",
+}
+
+
+def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
+    match note:
+        case n.Remark(text):
+            return text
+        case n.GrowthOffset():
+            return "Some ops do more work, which is offset by a faster total."
+        case n.MixedWork():
+            return "Some ops do more work and others less. Only times can judge that."
+        case n.WorkNotComparable():
+            return "Its work cannot be compared across hardware either."
+        case n.UnknownOp(pattern):
+            return f"No op is named '{pattern}', so its entry under `ops:` does nothing."
+        case n.OutputDiffers():
+            return f"The output differs: {_output_change(note)}."
+        case n.KernelsMissing():
+            return "Base ran GPU kernels and head's capture has none, so they cannot be compared."
+        case n.UnitsDiffer(base, head):
+            return f"Base is in {base} and head in {head}. Update the baseline."
+        case n.TooNoisy(change):
+            return f"There was too much noise to rule out +{change:.0%} on the total."
+        case n.MetricMissing(name):
+            return f"Base has '{name}', but not every process gave it, so it was not judged."
+        case n.MachineDrifted(change):
+            measured = units.percent(change, signed=True)
+            return f"As measured the total moved by {measured}. The changes allow for the machine's speed."
+        case n.UnsteadyOutput(difference):
+            return (
+                f"The output differs from process to process ({_output_change(difference)}), so it is no "
+                "reference. Seed it, widen `output:`, or set `output: false`."
+            )
+        case n.NonFiniteOutput(count):
+            return f"The output holds {count} NaN or infinite values. Check that it does real work."
+        case n.NoOps(profiler):
+            return f"The {profiler} profiler saw no ops, so only the total is judged."
+        case n.SlowImports(seconds, modules):
+            return (
+                f"Each process spends {seconds:.1f} s on importing libraries. "
+                f"With `preload: [{', '.join(modules)}]` that is paid once, and the budget buys more samples."
+            )
+        case n.TooFewCores(threads, cores):
+            return f"It asks for {threads} threads on {cores} cores, which adds noise."
+        case n.TookTurns():
+            return "The sides took turns in memory, which adds noise."
+        case n.TooFewPairs(pairs, needed, budget_s, needed_s):
+            fit = f"Only {pairs} of the {needed} pairs needed fit in `budget: {budget_s:g}s`."
+            return f"{fit} Raise it to {math.ceil(needed_s)}s."
+        case n.NoBaseline():
+            return "It has no baseline yet."
+        case n.NotOnBase(is_test):
+            return "Base's tests lack it." if is_test else "Base's workload files lack it."
+        case n.DefinitionChanged():
+            changes = (_setting_change(note, key) for key in {**note.old, **note.new})
+            return f"Since its baseline, {'; '.join(changes)}."
+        case n.OtherMachine(machine, True):
+            return f"This machine's times are older than a change that was measured on {machine}."
+        case n.OtherMachine(machine):
+            return f"The baseline was measured on {machine}."
+        case n.OutdatedTimes(machine):
+            return f"The times for {machine} are out of date."
+        case n.InputsChanged():
+            return "Its files outside git have changed since the baseline."
+        case n.InexactBase(commit):
+            return (
+                f"Git lacks the exact code that the baseline measured. Base is {commit[:10]}, which added it."
+            )
+        case n.NoReplay(RegressgateError() as error):
+            return f"A paired run to check this failed. {_said(error)}"
+        case n.NoReplay(n.TooFewPairs() as too_few):
+            return f"No paired run could check this. {text_of(too_few)}"
+        case n.NoReplay(Path() as file):
+            return f"No paired run could check this: {file.as_posix()} has changed."
+        case n.NoReplay(str(obstacle)):
+            return f"No paired run could check this: {_REPLAY_OBSTACLES[obstacle]}."
+        case n.Replayed(commit):
+            return f"These figures are from a paired run against {commit[:10]}, the baseline's code."
+        case n.ReplayPassed(commit):
+            return f"The stored times look out of date: a paired run against {commit[:10]} found no slowdown."
+        case n.Accepted(file, limits):
+            return f"{file} accepts {wording.limits(limits)}."
+        case n.AcceptanceDropped():
+            return "Its accepted slowdown is now part of the baseline, so that file was removed."
+        case n.AcceptanceUnreadable(error):
+            return f"No slowdown is accepted: {error}"
+        case n.AcceptanceLapsed(file, True):
+            return f"The acceptance in {file} has lapsed: base holds it too, so it was for an earlier change."
+        case n.AcceptanceLapsed(file):
+            return f"The acceptance in {file} has lapsed: the baseline has been updated since."
+        case n.AcceptanceExceeded(file, excesses, is_proven):
+            opening = "This is" if is_proven else "Still in doubt, and"
+            return (
+                f"{opening} more than {file} accepts: {'; '.join(_excess(*each) for each in excesses[:3])}."
+            )
+        case n.AcceptanceUnsized(file):
+            return f"{file} does not apply: no row gives this regression a size."
+        case n.NoCause(Exception() as error):
+            return f"It could not be explained: {_said(error)}"
+        case n.NoCause():
+            return "A detailed capture does not show why it regressed."
+        case n.BaseNotCaptured(RegressgateError() as error):
+            return f"Base could not be captured, so the causes come from head alone: {_said(error)}"
+        case n.BaseNotCaptured():
+            return (
+                "Git lacks the baseline's code, so the causes come from head's lines and the baseline's sums."
+            )
+        case n.TracesLost(Exception() as error):
+            return f"Its traces could not be saved: {_said(error)}"
+        case n.TracesLost():
+            return "Its traces could not be copied from its shard's folder."
+        case n.UnmarkedFile(file):
+            return f"{file} has `workloads:` but not `regressgate: 1`, so it was left alone."
+        case n.UncollectedTests(file, problem):
+            return f"The benchmarks in {file} are not judged. {wording.first_line(problem)}"
+        case n.IgnoredTests(file):
+            return (
+                f"pytest's settings ignore {file}, so its benchmarks are not judged. "
+                "Say which to judge with the setting `regressgate_benchmarks`."
+            )
+        case n.OrphanedBaselines(files):
+            fix = "`regressgate update-baseline --prune` removes them."
+            return f"No workload goes with {', '.join(files)}. {fix}"
+        case n.NotSelected(ids):
+            more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
+            return f"Not selected, so not judged: {', '.join(ids[:_NAMED])}{more}."
+        case n.SameLibraries(files):
+            return (
+                f"The sides differ in {', '.join(files)}, but both ran with the same libraries. To judge the "
+                "upgrade too, name base's interpreter with --regressgate-base-python."
+            )
+    raise TypeError(f"{note!r} has no wording")
+
+
+def _output_change(note: n.OutputDiffers) -> str:
+    return f"result{note.path} {_OUTPUT_CHANGES[note.aspect].format(base=note.base, head=note.head)}"
+
+
+def _setting_change(note: n.DefinitionChanged, key: str) -> str:
+    if key == "env":
+        return "env has changed"
+    old, new = (
+        json.dumps(side[key], ensure_ascii=False) if key in side else "its default"
+        for side in (note.old, note.new)
+    )
+    return f"{key} was {old} and is {new}"
+
+
+def _excess(name: str, change: float, limit: float | None) -> str:
+    allowed = "not named there" if limit is None else f"over its limit of {units.percent(limit)}"
+    return f"{name} is {units.percent(change, signed=True)}, {allowed}"
+
+
+def _said(error: Exception) -> str:
+    return wording.first_line(str(error) if isinstance(error, RegressgateError) else repr(error))

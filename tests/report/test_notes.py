@@ -1,0 +1,56 @@
+"""The words of every note. Other tests assert a note's type, and leave its words to the golden file."""
+
+from pathlib import Path
+
+from regressgate.model import notes as n
+from regressgate.model.acceptance import Limits
+from regressgate.model.errors import RegressgateError
+from regressgate.model.report import Comparison
+from regressgate.report.comparison import noted, notes_of, type_name
+from regressgate.report.notes import text_of
+from tests.golden import expected
+
+COMMIT, FILE, MACHINE = "1f0c2a9b7e" * 4, "baselines/w.accepted.json", "Example CPU, AVX2, 4 cores"
+ERROR = RegressgateError("It broke.\nTraceback")
+TOO_FEW = n.TooFewPairs(4, 8, 60, 119.2)
+EXCESSES = (("aten::mm", 0.3, 0.2), ("aten::add", 0.1, None))
+NOTES = [
+    n.Remark("It starts other processes."),
+    *(n.GrowthOffset(), n.MixedWork(), n.WorkNotComparable(), n.UnknownOp("aten::aad")),
+    *(n.OutputDiffers("['aux']", aspect) for aspect in ("new", "gone")),
+    *(n.OutputDiffers("", "shape", [3, 3], [1, 3]), n.OutputDiffers("", "dtype", "float32", "float64")),
+    *(n.OutputDiffers("[0]", aspect, 0, 1) for aspect in ("non-finite", "value", "mean")),
+    *(n.KernelsMissing(), n.UnitsDiffer("ns", "cycles"), n.TooNoisy(0.3), n.MetricMissing("rows/s")),
+    *(n.MachineDrifted(0.4), n.UnsteadyOutput(n.OutputDiffers("", "value", 0.5, 0.7)), n.NonFiniteOutput(2)),
+    *(n.NoOps("torch"), n.SlowImports(2.5, ("pandas", "scipy")), n.TooFewCores(8, 2), n.TookTurns(), TOO_FEW),
+    *(n.NoBaseline(), n.NotOnBase(is_test=True), n.NotOnBase(is_test=False)),
+    n.DefinitionChanged({"params.bond": 8, "env": "a"}, {"params.bond": 9, "env": "b", "threads": 2}),
+    *(n.OtherMachine(MACHINE, is_outdated) for is_outdated in (False, True)),
+    *(n.OutdatedTimes(MACHINE), n.InputsChanged(), n.InexactBase(COMMIT)),
+    *map(n.NoReplay, ("inputs", "build", "code", Path("uv.lock"), ERROR, TOO_FEW)),
+    *(n.Replayed(COMMIT), n.ReplayPassed(COMMIT)),
+    *(n.Accepted(FILE, Limits(0.15, {"aten::mm": 0.4})), n.AcceptanceDropped()),
+    n.AcceptanceUnreadable(RegressgateError(f"{FILE}: it is damaged.")),
+    *(n.AcceptanceLapsed(FILE, is_merged) for is_merged in (False, True)),
+    *(n.AcceptanceExceeded(FILE, EXCESSES, is_proven) for is_proven in (True, False)),
+    n.AcceptanceUnsized(FILE),
+    *(kind(error) for kind in (n.NoCause, n.BaseNotCaptured, n.TracesLost) for error in (None, ERROR)),
+    *(n.UnmarkedFile("configs/a.yaml"), n.UncollectedTests("test_a.py", "It broke.\nTraceback")),
+    *(n.IgnoredTests("test_a.py"), n.OrphanedBaselines(("baselines/old.json",))),
+    *(n.NotSelected(tuple("abcdefg")), n.SameLibraries(("uv.lock",))),
+]
+
+
+def test_each_note_has_its_words():
+    text = "".join(f"{type_name(type(note))}: {text_of(note)}\n" for note in NOTES)
+    assert text == expected(Path(__file__).with_name("golden") / "notes.txt", text)
+
+
+def test_no_type_of_note_is_left_out():
+    kinds = {kind for kind in vars(n).values() if isinstance(kind, type) and issubclass(kind, n.Note)}
+    assert kinds - {type(note) for note in NOTES} == {n.Note, n.NotAccepted}
+
+
+def test_a_note_added_to_a_report_without_types_keeps_its_own():
+    comparison = noted(Comparison(id="w", verdict="pass", notes=("An older one.",)), n.TookTurns())
+    assert notes_of(comparison, [n.TookTurns]) == [text_of(n.TookTurns())]
