@@ -16,7 +16,6 @@ from regressgate.cli.arguments import (
     warn,
     with_program,
 )
-from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Profile
 from regressgate.model.report import REPORT_FORMAT
 from regressgate.report import escape
@@ -26,6 +25,7 @@ from regressgate.tracediff.files import read_saved
 from regressgate.tracediff.tables import event_table, kernel_table, output_table, overview_table
 from regressgate.traces import View, read_kernels
 from regressgate.traces.format import UNITS
+from regressgate.traces.source import EmptyTraceError, TraceOptionError
 
 if TYPE_CHECKING:
     from regressgate.tracediff.executorch_dump import Dump
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
         return _list_kernels(args, view)
     profile = with_program(typical_profile(read_saved(args.file, view)), args.program)
     if not profile.ops:
-        raise RegressgateError(f"{args.file}: {' '.join(profile.gaps) or 'it holds no op to show.'}")
+        raise EmptyTraceError(" ".join(profile.gaps) or "it holds no op to show.", args.file)
     dump = _dump(args, view, profile)
     profile = replace(profile, notes=profile.notes + (dump.notes if dump else ()))
     warn("note", profile.notes)
@@ -84,9 +84,7 @@ def run(args: argparse.Namespace) -> int:
 def _dump(args: argparse.Namespace, view: View, profile: Profile) -> "Dump | None":
     if profile.source != "etdump":
         if args.debug_buffer or args.etrecord:
-            raise RegressgateError(
-                f"{args.file}: it is not an ETDump. Leave out --debug-buffer and --etrecord."
-            )
+            raise TraceOptionError("it is not an ETDump. Leave out --debug-buffer and --etrecord.", args.file)
         return None
     from regressgate.tracediff.executorch_dump import (
         inspect_dump,  # it needs numpy, which most formats do not
@@ -136,7 +134,7 @@ def _document(args: argparse.Namespace, profile: Profile, dump: "Dump | None") -
 
 def _list_kernels(args: argparse.Namespace, view: View) -> int:
     if args.by:
-        raise RegressgateError("--kernels lists kernels one by one, and --by groups them. Choose one.")
+        raise TraceOptionError("--kernels lists kernels one by one, and --by groups them. Choose one.")
     listing = read_kernels(args.file, view)
     kernels = list(islice(listing.kernels, args.rows or None))
     warn("note", listing.profile.notes)

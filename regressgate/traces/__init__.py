@@ -13,7 +13,7 @@ from pathlib import Path
 from regressgate.model.profile import Profile
 from regressgate.model.registry import Registry
 from regressgate.traces.format import Format, Listing, View
-from regressgate.traces.source import Source, TraceError, opened
+from regressgate.traces.source import Source, TraceError, TraceOptionError, UnknownFormatError, opened
 
 __all__ = ["FORMATS", "Format", "Source", "TraceError", "View", "read_kernels", "read_trace"]
 
@@ -42,7 +42,7 @@ def read_trace(path: str | PathLike[str], view: View = _WHOLE) -> Profile:
     with _recognised(Path(path)) as (name, form, source):
         if view.by and view.by not in form.groupings:
             choices = ", ".join(form.groupings)
-            raise TraceError(f"a {name} file cannot be grouped by {view.by}. Choose from: {choices}.")
+            raise TraceOptionError(f"a {name} file cannot be grouped by {view.by}. Choose from: {choices}.")
         return form.read(source, view)
 
 
@@ -50,7 +50,7 @@ def read_kernels(path: str | PathLike[str], view: View = _WHOLE) -> Listing:
     """Each GPU kernel of a trace in order of time, joined to the code that launched it."""
     with _recognised(Path(path)) as (name, form, source):
         if form.kernels is None:
-            raise TraceError(
+            raise TraceOptionError(
                 f"a {name} file does not list kernels one by one. Use a torch.profiler trace, or an nsys "
                 "or nvprof database."
             )
@@ -65,7 +65,7 @@ def _recognised(path: Path) -> Iterator[tuple[str, Format, Source]]:
             if form.recognise(source):
                 yield name, form, source
                 return
-        raise TraceError(
+        raise UnknownFormatError(
             "it is not in a format that regressgate reads, or it is cut short before its first event. "
             f"The formats are: {', '.join(FORMATS.targets())}."
         )

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from regressgate.model.errors import RegressgateError, suggest
+from regressgate.model.errors import suggest
 from regressgate.model.kernel import Kernel
 from regressgate.model.profile import Profile
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import Source, TraceOptionError
 
 T = TypeVar("T")
 
@@ -28,9 +28,9 @@ class View:
 
     def __post_init__(self) -> None:
         if self.warmup < 0 or (self.iterations is not None and self.iterations < 1):
-            raise RegressgateError("iterations must be 1 or more, and warmup 0 or more.")
+            raise TraceOptionError("iterations must be 1 or more, and warmup 0 or more.")
         if self.unit is not None and self.unit not in UNITS:
-            raise RegressgateError(f"'{self.unit}' is not a unit. {suggest(self.unit, UNITS)}")
+            raise TraceOptionError(f"'{self.unit}' is not a unit. {suggest(self.unit, UNITS)}")
 
     @property
     def per_iteration(self) -> bool:
@@ -39,12 +39,12 @@ class View:
     def after_warmup(self, steps: Sequence[T]) -> Sequence[T]:
         """Of the iterations that a file marks, those to keep."""
         if self.warmup >= len(steps):
-            raise TraceError(
+            raise TraceOptionError(
                 f"it holds {len(steps)} iterations, so a warm-up of {self.warmup} leaves none. "
                 "Lower --warmup."
             )
         if self.warmup and self.iterations not in (None, len(steps), len(steps) - self.warmup):
-            raise TraceError(
+            raise TraceOptionError(
                 f"it marks {len(steps)} iterations, not {self.warmup} of warm-up and {self.iterations} "
                 "more. Leave out --iterations, or name the range that marks one with --step."
             )
@@ -66,7 +66,7 @@ class View:
     def divided_sums(self, profile: Profile) -> Profile:
         """`divided`, for a file that holds only sums."""
         if self.warmup or self.step:
-            raise TraceError(
+            raise TraceOptionError(
                 "it holds only sums, so no iteration can be told from another. Leave out --warmup and --step."
             )
         return self.divided(profile)

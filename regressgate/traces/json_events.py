@@ -9,7 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import TypeVar
 
-from regressgate.traces.source import MB, Source, TraceError
+from regressgate.traces.source import (
+    MB,
+    CutShortError,
+    DamagedTraceError,
+    Source,
+    TraceLimitError,
+)
 
 T = TypeVar("T")
 
@@ -17,6 +23,7 @@ MAX_PIECE_BYTES = 64 * MB  # of one event, or of all that stands before or after
 _LIST_START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|cat|name|pid|tid|ts|dur|args|id|bp)"\s*:)')
 _CUT_ATTEMPTS = 3
+_UNENDED = "it is cut short: its JSON never ends. Let the profiler finish writing, or copy the file again."
 
 
 def documents(source: Source, *decoders: Callable[[bytes], T]) -> Iterator[T]:
@@ -48,14 +55,14 @@ def documents(source: Source, *decoders: Callable[[bytes], T]) -> Iterator[T]:
 def _last(opening: bytes, held: bytearray, decoders: Sequence[Callable[[bytes], T]]) -> T:
     bare = opening.strip() == b"["
     if not held.rstrip().endswith(b"]" if bare else b"}"):
-        raise _cut_short()
+        raise CutShortError(_UNENDED)
     problem = ""
     for decode in decoders:
         try:
             return decode(b'{"traceEvents":[' + held + b"}" if bare else opening + held)
         except ValueError as error:
             problem = re.sub(r" \(byte \d+\)|: line \d+ column.*", "", str(error))  # places are the piece's
-    raise TraceError(f"its JSON is cut short or damaged ({problem}). Record or copy it again.")
+    raise DamagedTraceError(f"its JSON is cut short or damaged ({problem}). Record or copy it again.")
 
 
 def _opening(chunks: Iterator[bytes]) -> tuple[bytes, bytearray]:
@@ -67,7 +74,7 @@ def _opening(chunks: Iterator[bytes]) -> tuple[bytes, bytearray]:
         if found := _LIST_START.search(held, searched):
             return bytes(held[: found.end()]), held[found.end() :]
         _check_piece(held)
-    raise _cut_short()
+    raise CutShortError(_UNENDED)
 
 
 def _cuts(held: bytearray) -> list[tuple[int, int]]:
@@ -81,13 +88,7 @@ def _cuts(held: bytearray) -> list[tuple[int, int]]:
 
 def _check_piece(held: bytearray) -> None:
     if len(held) > MAX_PIECE_BYTES:
-        raise TraceError(
+        raise TraceLimitError(
             f"its JSON is damaged, or one part of it is over the limit of {MAX_PIECE_BYTES // MB} MB. "
             "Record it again."
         )
-
-
-def _cut_short() -> TraceError:
-    return TraceError(
-        "it is cut short: its JSON never ends. Let the profiler finish writing, or copy the file again."
-    )

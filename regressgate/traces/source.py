@@ -1,4 +1,4 @@
-"""A trace file's bytes, whether gzipped, UTF-16 or plain, within the limits on input."""
+"""A trace file's bytes, whether gzipped, UTF-16 or plain, within the limits on input; and its faults."""
 
 import codecs
 import gzip
@@ -29,6 +29,42 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticErro
 class TraceError(RegressgateError):
     """What is wrong with a trace and how to fix it, worded to follow the file's name."""
 
+    def __init__(self, problem: str, path: Path | None = None) -> None:
+        """A reader gives no `path`: `opened` adds it."""
+        super().__init__(problem)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{self.path}: {super().__str__()}" if self.path else super().__str__()
+
+
+class UnreadableTraceError(TraceError):
+    """The file cannot be opened, or the program that reads it is not installed."""
+
+
+class EmptyTraceError(TraceError):
+    """The file holds no data, or no op."""
+
+
+class UnknownFormatError(TraceError):
+    """No reader takes this kind of file, or this version of it."""
+
+
+class DamagedTraceError(TraceError):
+    """The content breaks its format's rules, perhaps because the file is cut short."""
+
+
+class CutShortError(DamagedTraceError):
+    """The file is known to end early."""
+
+
+class TraceLimitError(TraceError):
+    """Reading it would pass a limit on size, depth or time."""
+
+
+class TraceOptionError(TraceError):
+    """What was asked for does not fit the file."""
+
 
 @dataclass(frozen=True)
 class Source:
@@ -57,7 +93,7 @@ class Source:
             *whole, rest = (rest + chunk).split(b"\n")
             yield from whole
             if len(rest) > MAX_HELD_BYTES // 4:
-                raise TraceError(f"a line is over the limit of {MAX_HELD_BYTES // 4 // MB} MB.")
+                raise TraceLimitError(f"a line is over the limit of {MAX_HELD_BYTES // 4 // MB} MB.")
         yield rest
 
     def read(self) -> bytes:
@@ -82,17 +118,20 @@ def opened(path: Path) -> Iterator[Source]:
         with tempfile.TemporaryDirectory(prefix="regressgate-trace-") as scratch:
             yield _source(path, Path(scratch))
     except TraceError as error:
-        raise RegressgateError(f"{path}: {error}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        problem = "cut short" if isinstance(error, EOFError) else f"damaged ({error})"
-        raise RegressgateError(f"{path}: its gzip data is {problem}. Copy or record it again.") from None
+        error.path = error.path or path
+        raise
+    except EOFError:
+        raise CutShortError("its gzip data is cut short. Copy or record it again.", path) from None
+    except (zlib.error, gzip.BadGzipFile) as error:
+        problem = f"its gzip data is damaged ({error}). Copy or record it again."
+        raise DamagedTraceError(problem, path) from None
     except OSError as error:
-        raise RegressgateError(f"{path}: cannot read it: {error.strerror}. Name a trace file.") from None
+        raise UnreadableTraceError(f"cannot read it: {error.strerror}. Name a trace file.", path) from None
     except RecursionError:
-        raise RegressgateError(f"{path}: it is nested deeper than any trace. Record it again.") from None
+        raise TraceLimitError("it is nested deeper than any trace. Record it again.", path) from None
     except _MALFORMED as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise RegressgateError(f"{path}: it is damaged: {problem}. Record it again.") from error
+        raise DamagedTraceError(f"it is damaged: {problem}. Record it again.", path) from error
 
 
 def _source(path: Path, scratch: Path) -> Source:
@@ -104,12 +143,12 @@ def _source(path: Path, scratch: Path) -> Source:
     source = Source(path, scratch)
     source = replace(source, head=next(source.chunks(_HEAD_BYTES), b""))
     if not source.head.strip():
-        raise TraceError(
+        raise EmptyTraceError(
             "it is empty. The profiler recorded nothing, or stopped before it wrote the file; "
             "`nsys stats` also leaves an empty file when a report has no data. Record it again."
         )
     if source.head.startswith(b"version https://git-lfs"):
-        raise TraceError("it is a Git LFS pointer, not the trace. Run `git lfs pull`.")
+        raise UnknownFormatError("it is a Git LFS pointer, not the trace. Run `git lfs pull`.")
     if source.is_sqlite and _is_gzip(path):
         return replace(source, path=source.unpacked("trace.sqlite"))
     return source
@@ -134,7 +173,7 @@ def _limited(stream: IO[bytes] | gzip.GzipFile, size: int, packed: IO[bytes] | N
         count += len(chunk)
         _check_size(count, MAX_BYTES)
         if packed and count > max(_FREE_EXPANSION_BYTES, packed.tell() * MAX_EXPANSION):
-            raise TraceError(
+            raise TraceLimitError(
                 f"its gzip data expands more than {MAX_EXPANSION} times, which is the limit. "
                 "If it really is a trace, unpack it first."
             )
@@ -143,4 +182,4 @@ def _limited(stream: IO[bytes] | gzip.GzipFile, size: int, packed: IO[bytes] | N
 
 def _check_size(size_bytes: int, limit: int) -> None:
     if size_bytes > limit:
-        raise TraceError(f"it is over the limit of {limit // MB:,} MB. Record fewer iterations.")
+        raise TraceLimitError(f"it is over the limit of {limit // MB:,} MB. Record fewer iterations.")

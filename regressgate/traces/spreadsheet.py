@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import DamagedTraceError, Source
 
 _SPACING = re.compile(r"[\s'\u2019%]")
 _NUMBER = re.compile(r"\d[\d.,]{0,40}")
@@ -35,7 +35,9 @@ def delimited(lines: Sequence[str]) -> list[list[str]]:
     try:
         header, *rows = ([cell.strip() for cell in row] for row in reader)
     except csv.Error as error:
-        raise TraceError(f"its CSV is cut short or damaged ({error}). Write the report again.") from None
+        raise DamagedTraceError(
+            f"its CSV is cut short or damaged ({error}). Write the report again."
+        ) from None
     width = max(at for at, title in enumerate(header, 1) if title)
     kept = (row for row in rows if any(row) and row != header)
     return [row if any(row[width:]) else row[:width] for row in (header, *kept)]
@@ -56,12 +58,14 @@ class Numbers:
             if whole:
                 point = "," if "." in digits and digits == plain else "."
             elif "," in digits:
-                raise TraceError(
+                raise DamagedTraceError(
                     f"the comma in '{cell}', in row {row}, could mark decimals or thousands. Use the file as "
                     "the profiler wrote it."
                 )
         if not _WRITTEN[point].fullmatch(digits):
-            raise TraceError(f"row {row} has '{cell[:40]}' where a number should be. Write the report again.")
+            raise DamagedTraceError(
+                f"row {row} has '{cell[:40]}' where a number should be. Write the report again."
+            )
         return Decimal(plain.replace("," if point == "." else ".", "").replace(",", "."))
 
 

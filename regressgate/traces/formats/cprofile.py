@@ -9,7 +9,7 @@ from typing import Any
 
 from regressgate.model.profile import Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import CutShortError, Source
 from regressgate.traces.spans import sum_ops
 
 Function = tuple[str, int, str]  # file, line and name; a built-in has the file "~"
@@ -106,7 +106,7 @@ class _Reader:
 
     def take(self, size: int) -> bytes:
         if not 0 <= size <= len(self.data) - self.at:
-            raise TraceError("it is cut short. Let the profiled program finish, or copy the file again.")
+            raise CutShortError("it is cut short. Let the profiled program finish, or copy the file again.")
         self.at += size
         return self.data[self.at - size : self.at]
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import Source, UnknownFormatError
 from regressgate.traces.timeline.database import ACTIVITY, PLACE_COLUMNS, Database, database, has_table, place
 from regressgate.traces.timeline.events import (
     Events,
@@ -29,7 +29,9 @@ _THREAD_BITS = 0xFFFF_FFFF  # a launch's thread id is signed and 32 bits wide; a
 
 def _recognise(source: Source) -> bool:
     if source.head.lstrip().startswith(b"<?xml") and b"viper" in source.head:
-        raise TraceError("it is the Visual Profiler's XML, not a database. Record with `nvprof -o FILE`.")
+        raise UnknownFormatError(
+            "it is the Visual Profiler's XML, not a database. Record with `nvprof -o FILE`."
+        )
     return has_table(source, "StringTable")
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from regressgate.model.profile import Domain, Profile
 from regressgate.traces.format import Format, View
 from regressgate.traces.json_events import documents
-from regressgate.traces.source import Source, TraceError, opened
+from regressgate.traces.source import Source, TraceOptionError, opened
 from regressgate.traces.spans import Span, sum_spans
 
 EVENT_LIMIT = 1_000_000  # the profiler drops every event after these, and still writes a valid file
@@ -40,7 +40,7 @@ def run_profiles(path: Path, by: str = "op") -> list[Profile]:
 
 def _read(source: Source, view: View) -> Profile:
     if view.step:
-        raise TraceError("its iterations are its `model_run` events. Leave out --step.")
+        raise TraceOptionError("its iterations are its `model_run` events. Leave out --step.")
     events = _events(source, view.by or "op")
     runs = view.after_warmup(events.runs) if view.warmup else events.runs
     spans = [span for run in events.spans[view.warmup :] for span in run]

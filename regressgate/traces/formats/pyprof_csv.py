@@ -6,7 +6,7 @@ from itertools import dropwhile
 from regressgate.model.kernel import UNATTRIBUTED
 from regressgate.model.profile import Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import DamagedTraceError, Source, TraceOptionError
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.spreadsheet import Numbers, delimited, text_lines
 
@@ -22,10 +22,10 @@ def _read(source: Source, view: View) -> Profile:
     written, *rows = delimited(list(dropwhile(lambda line: _TIME not in line.lower(), text_lines(source))))
     header, column = [title.lower() for title in written], view.by or "kernel"
     if column not in header:
-        raise TraceError(f"it has no {column.title()} column. Run PyProf again with that column.")
+        raise TraceOptionError(f"it has no {column.title()} column. Run PyProf again with that column.")
     for number, row in enumerate(rows, 1):
         if len(row) != len(header):
-            raise TraceError(f"row {number} is cut short or damaged. Run PyProf again.")
+            raise DamagedTraceError(f"row {number} is cut short or damaged. Run PyProf again.")
     name, time = header.index(column), header.index(_TIME)
     numbers = Numbers(row[time] for row in rows)
     times = [int(numbers.read(row[time], at, whole=True)) for at, row in enumerate(rows, 1)]

@@ -5,7 +5,7 @@ import re
 
 from regressgate.model.profile import Op, Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import DamagedTraceError, Source
 
 _START = re.compile(rb'\s*\{\s*"(machine_info|commit_info|benchmarks|datetime|version)"\s*:')
 
@@ -20,7 +20,9 @@ def _read(source: Source, view: View) -> Profile:
     try:
         saved = json.loads(source.read())
     except json.JSONDecodeError as error:
-        raise TraceError(f"its JSON is cut short or damaged at line {error.lineno}. Save it again.") from None
+        raise DamagedTraceError(
+            f"its JSON is cut short or damaged at line {error.lineno}. Save it again."
+        ) from None
     ops = {}
     for benchmark in saved["benchmarks"]:
         name, stats = str(benchmark["fullname"]), benchmark["stats"]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import CutShortError, DamagedTraceError, Source, UnknownFormatError
 from regressgate.traces.timeline.events import Ints, Place
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"
@@ -33,7 +33,7 @@ class Database:
         present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
         for column in columns:
             if not column.endswith("?") and column not in present:
-                raise TraceError(
+                raise UnknownFormatError(
                     f"its table {table} has no column '{column}', so this version of the format is not "
                     "understood. Export it with another version of the profiler."
                 )
@@ -57,7 +57,7 @@ def database(path: Path) -> Iterator[Database]:
             connection.text_factory = lambda text: text.decode(errors="replace")
             yield Database(connection)
     except sqlite3.Error as error:
-        raise TraceError(
+        raise DamagedTraceError(
             f"its database is cut short or damaged ({error}). Export or copy it again."
         ) from None
 
@@ -74,7 +74,7 @@ def _check_length(source: Source) -> None:
     """SQLite fills a last page that is cut short with zeros, and reads on."""
     page_bytes = int.from_bytes(source.head[16:18], "big")
     if not page_bytes or source.path.stat().st_size % (1 << 16 if page_bytes == 1 else page_bytes):
-        raise TraceError("its database is cut short. Export or copy it again.")
+        raise CutShortError("its database is cut short. Export or copy it again.")
 
 
 def place(columns: Ints, row: int) -> Place:

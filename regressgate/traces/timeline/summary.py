@@ -12,7 +12,7 @@ from regressgate.model.errors import suggest
 from regressgate.model.kernel import UNATTRIBUTED
 from regressgate.model.profile import Domain, Profile
 from regressgate.traces.format import Format, Listing, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import Source, TraceOptionError
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.timeline.attribution import Launches, Nesting, Owners
 from regressgate.traces.timeline.events import Ints, Mask, Numbering, Role, Timeline
@@ -52,7 +52,7 @@ def chosen_window(timeline: Timeline, view: View, launch_times: Ints) -> Window:
     steps = _steps(timeline, marks)
     if view.step and not steps:
         names = {timeline.names[name] for name in np.unique(timeline.spans.name)}
-        raise TraceError(f"no range is named '{view.step}'. {suggest(view.step, names)}")
+        raise TraceOptionError(f"no range is named '{view.step}'. {suggest(view.step, names)}")
     if not steps:
         return _counted_window(timeline, view, launch_times) if view.warmup else Window()
     is_torch = (marks & timeline.named(STEP.__eq__)).any()
@@ -128,7 +128,7 @@ def _untraced_steps(timeline: Timeline, steps: list[Window], launch_times: Ints)
 def _counted_window(timeline: Timeline, view: View, launch_times: Ints) -> Window:
     """With no marks, the names that occur equally often in every iteration show where the warm-up ends."""
     if not view.iterations:
-        raise TraceError(
+        raise TraceOptionError(
             "it marks no iterations, so its warm-up cannot be found. Name the range round one iteration "
             "with --step, or say with --iterations how many follow the warm-up."
         )
@@ -141,7 +141,7 @@ def _counted_window(timeline: Timeline, view: View, launch_times: Ints) -> Windo
     _, firsts, counts = np.unique(names[order], return_index=True, return_counts=True)
     regular = counts % every == 0
     if counts[regular].sum() * 2 <= counts.sum():
-        raise TraceError(
+        raise TraceOptionError(
             f"most of its calls do not divide into {view.warmup} iterations of warm-up and "
             f"{view.iterations} more. --iterations counts those after the warm-up; or name the range round "
             "one iteration with --step."
@@ -191,7 +191,7 @@ class Summary:
 
     def require_kernels(self) -> None:
         if not self._kernels.any():
-            raise TraceError(" ".join((_NO_KERNELS, *self.timeline.gaps, *self._loss_gaps)))
+            raise TraceOptionError(" ".join((_NO_KERNELS, *self.timeline.gaps, *self._loss_gaps)))
 
     def profile(self, window: Window, without: Mask | None = None) -> Profile:
         """The sums over a window. The spans in `without` get no row."""

@@ -10,7 +10,7 @@ from statistics import fmean, median
 from regressgate.model.profile import Domain, EventTimes, Profile
 from regressgate.traces.format import UNITS, Format, View
 from regressgate.traces.formats.etdump.flatbuffer import Table
-from regressgate.traces.source import Source, TraceError, opened
+from regressgate.traces.source import CutShortError, Source, TraceOptionError, opened
 from regressgate.traces.spans import sum_ops
 
 TAX = "framework tax"
@@ -63,7 +63,7 @@ def blocks(source: Source) -> Iterator[list[Table]]:
     data = source.read()
     prefix = 4 if data[8:12] == b"ED00" else 0
     if prefix and int.from_bytes(data[:4], "little") > len(data) - 4:
-        raise TraceError("it is cut short. Copy it from the target again.")
+        raise CutShortError("it is cut short. Copy it from the target again.")
     room = len(data) // 8  # more events than this can only be one list that is referred to many times
     for run in Table(data, prefix).tables(1):
         events = run.tables(3)
@@ -161,7 +161,7 @@ def _has_zeroed(run: Sequence[Event]) -> bool:
 
 def _read(source: Source, view: View) -> Profile:
     if view.step:
-        raise TraceError(f"its iterations are its {EXECUTE} events. Leave out --step.")
+        raise TraceOptionError(f"its iterations are its {EXECUTE} events. Leave out --step.")
     runs = executions(source)
     return view.divided(
         _profile(view.after_warmup(runs) if view.warmup else runs, view.unit, view.by or "op")

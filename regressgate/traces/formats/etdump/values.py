@@ -18,7 +18,13 @@ from numpy.typing import NDArray
 
 from regressgate.traces.formats.etdump.events import blocks
 from regressgate.traces.formats.etdump.flatbuffer import Table
-from regressgate.traces.source import MAX_HELD_BYTES, TraceError, opened
+from regressgate.traces.source import (
+    MAX_HELD_BYTES,
+    DamagedTraceError,
+    TraceLimitError,
+    TraceOptionError,
+    opened,
+)
 
 Values = list[NDArray[Any]]
 
@@ -80,7 +86,7 @@ def instruction_ops(etrecord: Path) -> dict[int, list[str]]:
                     archive, "edge_dialect_exported_program/forward", "edge_dialect_exported_program"
                 )
         except (zipfile.BadZipFile, RuntimeError):
-            raise TraceError("it is not an ETRecord, or it is cut short. Save it again.") from None
+            raise DamagedTraceError("it is not an ETRecord, or it is cut short. Save it again.") from None
         targets = defaultdict(list)
         for node in program["graph_module"]["graph"]["nodes"]:
             targets[str(node["metadata"].get("debug_handle"))].append(node["target"].rpartition("ops.")[2])
@@ -104,9 +110,9 @@ def save_intermediates(logged: Logged, ops: dict[int, list[str]], folder: Path) 
 def _member(archive: zipfile.ZipFile, *names: str) -> Any:
     name = next((name for name in names if name in archive.namelist()), None)
     if name is None:
-        raise TraceError(f"it has no {names[0]}, so it is not a whole ETRecord. Save it again.")
+        raise DamagedTraceError(f"it has no {names[0]}, so it is not a whole ETRecord. Save it again.")
     if archive.getinfo(name).file_size > MAX_HELD_BYTES:
-        raise TraceError(f"its {name} is over the limit of {MAX_HELD_BYTES >> 20} MB.")
+        raise TraceLimitError(f"its {name} is over the limit of {MAX_HELD_BYTES >> 20} MB.")
     return json.loads(archive.read(name))
 
 
@@ -125,7 +131,9 @@ def _tensor(tensor: Table, buffer: NDArray[np.uint8]) -> NDArray[Any]:
     dtype = np.dtype("<" + _DTYPES.get(kind, "u1"))  # the types that numpy lacks are one byte wide
     start, size = tensor.number(3, "q"), math.prod(shape) * dtype.itemsize
     if size and not 0 <= start <= start + size <= len(buffer):
-        raise TraceError("its tensors lie outside the debug buffer. Give the buffer that the same run wrote.")
+        raise TraceOptionError(
+            "its tensors lie outside the debug buffer. Give the buffer that the same run wrote."
+        )
     # The bytes are as they lay in memory, where the widest stride comes first.
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis] if strides else axis)
     values = np.frombuffer(buffer[start : start + size], dtype).reshape([shape[axis] for axis in order])

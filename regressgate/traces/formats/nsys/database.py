@@ -12,7 +12,13 @@ import numpy as np
 
 from regressgate.model.kernel import GRAPH
 from regressgate.model.profile import Profile
-from regressgate.traces.source import Source, TraceError, opened
+from regressgate.traces.source import (
+    DamagedTraceError,
+    Source,
+    TraceLimitError,
+    UnreadableTraceError,
+    opened,
+)
 from regressgate.traces.timeline.database import ACTIVITY, PLACE_COLUMNS, Database, database, has_table, place
 from regressgate.traces.timeline.events import (
     Events,
@@ -147,7 +153,7 @@ def _schema_notes(data: Database) -> Iterator[str]:
 def _load_report(source: Source, detailed: bool) -> Timeline:
     program = shutil.which(os.environ.get("REGRESSGATE_NSYS") or "nsys")
     if program is None:
-        raise TraceError(
+        raise UnreadableTraceError(
             "only nsys can read its own report, and nsys was not found. Put it on PATH, name it in "
             "REGRESSGATE_NSYS, or run `nsys export -t sqlite` where it is installed."
         )
@@ -157,12 +163,14 @@ def _load_report(source: Source, detailed: bool) -> Timeline:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_EXPORT_SECONDS)
     except subprocess.TimeoutExpired:
-        raise TraceError(
+        raise TraceLimitError(
             "`nsys export` did not finish in time. Run it yourself, and name the result."
         ) from None
     if done.returncode or not export.exists():
         said = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[-300:]
-        raise TraceError(f"`nsys export` failed, so it is cut short, damaged or from a newer nsys: {said}")
+        raise DamagedTraceError(
+            f"`nsys export` failed, so it is cut short, damaged or from a newer nsys: {said}"
+        )
     return replace(_load(replace(source, path=export), detailed), source="nsys-rep")
 
 

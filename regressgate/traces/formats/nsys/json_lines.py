@@ -9,7 +9,7 @@ import numpy as np
 
 from regressgate.model.kernel import GRAPH
 from regressgate.traces.formats.nsys.database import PUSH_POP, START_END, empty_capture, link, thread_name
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import DamagedTraceError, Source
 from regressgate.traces.timeline.events import (
     Events,
     EventsBuilder,
@@ -112,7 +112,7 @@ def _record(line: bytes, number: int) -> Any:
         try:  # slower, but it takes the bytes that nsys copies from the program's environment and output
             return json.loads(line.decode(errors="replace"), strict=False)
         except ValueError:
-            raise TraceError(f"line {number} is cut short or damaged. Export it again.") from None
+            raise DamagedTraceError(f"line {number} is cut short or damaged. Export it again.") from None
 
 
 def _timing(event: dict[str, Any]) -> tuple[int, int, int]:

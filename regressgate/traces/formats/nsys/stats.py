@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 from regressgate.model.profile import Domain, Op, Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import (
+    CutShortError,
+    DamagedTraceError,
+    Source,
+    TraceOptionError,
+    UnknownFormatError,
+)
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.spreadsheet import Numbers, delimited, text_lines
 from regressgate.traces.timeline.events import Role, call_role
@@ -68,7 +74,7 @@ def _blocks(lines: Sequence[str]) -> Iterator[list[str]]:
 def _cells(lines: list[str]) -> list[list[str]]:
     header = lines[0]
     if header.startswith("[{"):
-        raise TraceError(f"it is the JSON of `nsys stats`, which is not read. {_USEFUL}")
+        raise UnknownFormatError(f"it is the JSON of `nsys stats`, which is not read. {_USEFUL}")
     if header.startswith("|"):
         columns = header.count("|") - 1
         rows = (line.strip()[1:-1].split("|", columns - 1) for line in lines if line.startswith("|"))
@@ -92,10 +98,14 @@ def _entries(written: list[str], *rows: list[str]) -> list[Entry]:
         return []
     time, unit = times[0]
     if unit not in _SCALES:
-        raise TraceError(f"the unit of its column '{written[time]}' is unknown. Run `nsys stats` again.")
+        raise UnknownFormatError(
+            f"the unit of its column '{written[time]}' is unknown. Run `nsys stats` again."
+        )
     for number, row in enumerate(rows, 1):
         if len(row) != len(header) or not row[name]:
-            raise TraceError(f"row {number} of a table is cut short or damaged. Run `nsys stats` again.")
+            raise DamagedTraceError(
+                f"row {number} of a table is cut short or damaged. Run `nsys stats` again."
+            )
     figures = [at for at, title in enumerate(header) if title.endswith(")")]
     numbers = Numbers(row[at] for row in rows for at in figures)
     entries = [
@@ -131,7 +141,7 @@ def _check_shares(percentages: list[float], exact_ns: list[int]) -> None:
     if any(exact_ns):  # the rounding of many rows adds up; that of the largest alone does not
         at_most = min(at_most, (max(percentages) + slack) * sum(exact_ns) / max(exact_ns) + 0.5)
     if any(percentages) and at_most < 99.99:
-        raise TraceError(
+        raise CutShortError(
             f"its rows make up only {sum(percentages):.1f}% of the time, so it is cut short. "
             "Run `nsys stats` again."
         )
@@ -172,7 +182,7 @@ def _ops(kinds: dict[str, list[Entry]], by: str | None) -> tuple[Op, ...]:
     }
     wanted: Domain = "kernel" if by == "kernel" else "range"
     if by and not named[wanted]:
-        raise TraceError(f"it holds no {wanted}s to group. Leave out --by, or read the SQLite export.")
+        raise TraceOptionError(f"it holds no {wanted}s to group. Leave out --by, or read the SQLite export.")
     return sum_ops(
         (domain, name, entry.count, entry.time_ns, entry.time_ns)
         for domain, entries in named.items()
