@@ -28,7 +28,7 @@ from tests.traces.samples import PUBLIC, cli, needs_public, read
 
 MANIFEST = json.loads((PUBLIC / "manifest.json").read_bytes()) if PUBLIC.is_dir() else []
 LOADERS = {
-    "torch": lambda source: chrome._Reader(False).read(source),
+    "torch": lambda source: chrome._ChromeReader(False).read(source),
     "nsys-sqlite": lambda source: nsys._load(source, False),
     "nvprof": lambda source: nvprof._load(source, False),
 }

@@ -94,10 +94,10 @@ FORMAT = Format(lambda source: bool(_START.match(source.head)), _read)
 
 def unmarshal(data: bytes) -> Any:
     """Not `marshal.loads`, which a damaged file can crash or make ask for gigabytes."""
-    return _Reader(data).value(0)
+    return _Unmarshaller(data).value(0)
 
 
-class _Reader:
+class _Unmarshaller:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.at = 0

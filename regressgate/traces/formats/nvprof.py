@@ -6,12 +6,19 @@ from functools import partial
 import numpy as np
 
 from regressgate.traces.source import Source, UnknownFormatError
-from regressgate.traces.timeline.database import ACTIVITY, PLACE_COLUMNS, Database, database, has_table, place
+from regressgate.traces.timeline.database import (
+    ACTIVITY,
+    CONFIG_COLUMNS,
+    Database,
+    database,
+    has_table,
+    place,
+)
 from regressgate.traces.timeline.events import (
-    Events,
-    EventsBuilder,
+    EventTable,
     Numbering,
     Role,
+    TableBuilder,
     Timeline,
     copy_name,
     translated,
@@ -42,7 +49,7 @@ def _load(source: Source, detailed: bool) -> Timeline:
         strings = {key: str(value) for key, value in data.rows("StringTable", "_id_", "value")}
         spans, unclosed = _ranges(data, strings, markers)
         events = _device_events(data, strings, names)
-        places = np.hstack([data.integers(ACTIVITY + table, *PLACE_COLUMNS) for table in _KERNEL_TABLES])
+        places = np.hstack([data.integers(ACTIVITY + table, *CONFIG_COLUMNS) for table in _KERNEL_TABLES])
         gpus = {strings[name] for (name,) in data.rows(ACTIVITY + "DEVICE", "name?") if name in strings}
         return Timeline(
             source="nvprof",
@@ -51,14 +58,14 @@ def _load(source: Source, detailed: bool) -> Timeline:
             calls=_calls(data),
             device_events=events,
             detail=markers.detail,
-            place=partial(place, places),
+            config=partial(place, places),
             thread_name=lambda thread: (str(thread >> 32), str(thread & _THREAD_BITS)),
             device=" + ".join(sorted(gpus)) or None,
             notes=unclosed_notes(unclosed),
         )
 
 
-def _ranges(data: Database, strings: dict[int, str], markers: Markers) -> tuple[Events, int]:
+def _ranges(data: Database, strings: dict[int, str], markers: Markers) -> tuple[EventTable, int]:
     rows = list(data.rows(ACTIVITY + "MARKER", "id", "flags", "timestamp", "objectId", "name"))
     ends = {key: time for key, flags, time, _, _ in rows if flags & _ENDS}
     begun = [row for row in rows if row[1] & _BEGINS]
@@ -69,8 +76,8 @@ def _ranges(data: Database, strings: dict[int, str], markers: Markers) -> tuple[
     return markers.spans(), len(begun) - len(closed)
 
 
-def _calls(data: Database) -> Events:
-    calls = EventsBuilder()
+def _calls(data: Database) -> EventTable:
+    calls = TableBuilder()
     for table, launches in _LAUNCH_CALLS.items():
         columns = ("start", "end", "processId", "threadId", "correlationId", "cbid")
         start, end, process, thread, correlation, function = data.integers(ACTIVITY + table, *columns)
@@ -81,7 +88,7 @@ def _calls(data: Database) -> Events:
     return calls.build()
 
 
-def _device_events(data: Database, strings: dict[int, str], names: Numbering[str]) -> Events:
+def _device_events(data: Database, strings: dict[int, str], names: Numbering[str]) -> EventTable:
     def kernel(key: int) -> int:
         return names[demangle(strings.get(key, "(unnamed)"))]
 
@@ -91,7 +98,7 @@ def _device_events(data: Database, strings: dict[int, str], names: Numbering[str
         ("MEMCPY2", Role.COPY, "copyKind", lambda kind: names[copy_name(kind)]),
         ("MEMSET", Role.COPY, "value?", lambda _: names["Memset"]),
     ]
-    events = EventsBuilder()
+    events = TableBuilder()
     for table, role, column, name in tables:
         start, end, correlation, keys = data.integers(
             ACTIVITY + table, "start", "end", "correlationId", column

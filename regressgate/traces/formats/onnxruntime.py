@@ -23,7 +23,7 @@ _START = re.compile(rb'\s*\[\s*(\]\s*\Z|\{.{0,4000}?"cat"\s*:\s*"(Session|Node)"
 
 
 @dataclass(frozen=True)
-class _Events:
+class _OnnxTrace:
     runs: list[Span]  # in order of time
     spans: list[list[Span]]  # the nodes and kernels of each run
     strays: list[Span]  # those in no run
@@ -47,7 +47,7 @@ def _read(source: Source, view: View) -> Profile:
     return view.divided(_profile(events, runs, spans + events.strays))
 
 
-def _profile(events: _Events, runs: Sequence[Span], spans: list[Span]) -> Profile:
+def _profile(events: _OnnxTrace, runs: Sequence[Span], spans: list[Span]) -> Profile:
     return Profile(
         "onnxruntime",
         sum_spans(spans),
@@ -58,7 +58,7 @@ def _profile(events: _Events, runs: Sequence[Span], spans: list[Span]) -> Profil
     )
 
 
-def _events(source: Source, by: str) -> _Events:
+def _events(source: Source, by: str) -> _OnnxTrace:
     runs: list[Span] = []
     spans: list[Span] = []
     providers: set[str] = set()
@@ -78,7 +78,7 @@ def _events(source: Source, by: str) -> _Events:
     runs.sort(key=lambda run: run.start)
     spans.reverse()  # an If or a Loop is written after its body, and must come first when their times tie
     inside, strays = _by_run(runs, spans)
-    return _Events(runs, inside, strays, _notes(providers, spans), _gaps(count, spans, inside, strays))
+    return _OnnxTrace(runs, inside, strays, _notes(providers, spans), _gaps(count, spans, inside, strays))
 
 
 def _node_name(event: dict[str, Any], by: str) -> str:

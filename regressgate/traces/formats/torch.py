@@ -18,12 +18,12 @@ from msgspec import Raw, Struct, field
 from regressgate.traces.json_events import documents
 from regressgate.traces.source import Source
 from regressgate.traces.timeline.events import (
-    Detail,
-    EventsBuilder,
     Ints,
+    LaunchConfig,
     Numbering,
-    Place,
     Role,
+    SpanDetail,
+    TableBuilder,
     Timeline,
     call_role,
 )
@@ -82,7 +82,7 @@ class _DetailedArgs(_Args, gc=False):
 A = TypeVar("A", bound=_Args)
 
 
-class _Event(Struct, Generic[A], gc=False):
+class _ChromeEvent(Struct, Generic[A], gc=False):
     ph: str = ""
     cat: str | None = ""
     name: str = ""
@@ -94,22 +94,22 @@ class _Event(Struct, Generic[A], gc=False):
 
 
 class _Document(Struct, Generic[A]):
-    events: list[_Event[A]] = field(name="traceEvents")
+    events: list[_ChromeEvent[A]] = field(name="traceEvents")
     devices: list[dict[str, Any]] | None = field(default=None, name="deviceProperties")
     distributed: dict[str, Any] | None = field(default=None, name="distributedInfo")
 
 
-class _Reader:
+class _ChromeReader:
     def __init__(self, detailed: bool) -> None:
         self._detailed = detailed
         document: Any = _Document[_DetailedArgs] if detailed else _Document[_Args]
         self._decoder: msgspec.json.Decoder[_Document[Any]] = msgspec.json.Decoder(document)
         self._span_roles = _SPANS | ({"python_function": Role.FRAME} if detailed else {})
-        self._spans, self._calls, self._device_events = EventsBuilder(), EventsBuilder(), EventsBuilder()
+        self._spans, self._calls, self._device_events = TableBuilder(), TableBuilder(), TableBuilder()
         self._names: Numbering[str] = Numbering()
         self._threads: Numbering[tuple[str, str]] = Numbering()
-        self._details: Numbering[Detail] = Numbering()
-        self._places: Numbering[Place] = Numbering()
+        self._details: Numbering[SpanDetail] = Numbering()
+        self._configs: Numbering[LaunchConfig] = Numbering()
         self._kernel_name = cache(lambda name: self._names[demangle(name)])
         self._thread = cache(lambda pid, tid: self._threads[str(pid), str(tid)])
         self._call_role = cache(call_role)
@@ -121,7 +121,7 @@ class _Reader:
             self._add_spans(complete)
             self._add_calls([event for event in complete if event.cat in _CALLS])
             self._add_device_events([event for event in complete if event.cat in _DEVICE_EVENTS])
-        details, places, threads = list(self._details), list(self._places), list(self._threads)
+        details, configs, threads = list(self._details), list(self._configs), list(self._threads)
         calls, events = self._calls.build(), self._device_events.build()
         gpus = sorted({str(gpu["name"]) for gpu in document.devices or () if "name" in gpu})
         return Timeline(
@@ -131,8 +131,8 @@ class _Reader:
             spans=self._spans.build(),
             calls=calls,
             device_events=events,
-            detail=lambda extra: details[extra] if details else Detail(),
-            place=lambda extra: places[extra] if places else Place(),
+            detail=lambda extra: details[extra] if details else SpanDetail(),
+            config=lambda extra: configs[extra] if configs else LaunchConfig(),
             thread_name=threads.__getitem__,
             tick_ns=1 if ((events.end - events.start) % 1000).any() else 1000,
             device=" + ".join(gpus) if gpus and (len(calls) or len(events)) else None,
@@ -150,7 +150,7 @@ class _Reader:
         self._was_repaired = True
         return document
 
-    def _add_spans(self, complete: list[_Event[Any]]) -> None:
+    def _add_spans(self, complete: list[_ChromeEvent[Any]]) -> None:
         roles = self._span_roles
         events = [e for e in complete if e.cat in roles or (e.pid == _LEGACY_PROCESS and not e.cat)]
         self._spans.add(
@@ -161,7 +161,7 @@ class _Reader:
             **({"extra": [self._details[_detail(e.args)] for e in events]} if self._detailed else {}),
         )
 
-    def _add_calls(self, events: list[_Event[Any]]) -> None:
+    def _add_calls(self, events: list[_ChromeEvent[Any]]) -> None:
         self._calls.add(
             **_times(events),
             role=[self._call_role(event.name) for event in events],
@@ -169,13 +169,13 @@ class _Reader:
             link=_links(events),
         )
 
-    def _add_device_events(self, events: list[_Event[Any]]) -> None:
+    def _add_device_events(self, events: list[_ChromeEvent[Any]]) -> None:
         self._device_events.add(
             **_times(events),
             role=[_DEVICE_EVENTS[event.cat or ""] for event in events],
             name=[self._kernel_name(event.name) for event in events],
             link=_links(events),
-            **({"extra": [self._places[_place(e.args)] for e in events]} if self._detailed else {}),
+            **({"extra": [self._configs[_config(e.args)] for e in events]} if self._detailed else {}),
         )
 
     def _notes(self, distributed: dict[str, Any]) -> tuple[str, ...]:
@@ -188,7 +188,7 @@ class _Reader:
         return tuple(notes)
 
 
-def _times(events: Sequence[_Event[Any]]) -> dict[str, Ints]:
+def _times(events: Sequence[_ChromeEvent[Any]]) -> dict[str, Ints]:
     start = _nanoseconds([event.ts for event in events])
     return {"start": start, "end": start + _nanoseconds([event.dur for event in events])}
 
@@ -206,16 +206,16 @@ def _nanoseconds(microseconds: list[Any]) -> Ints:
     return whole.astype(np.int64) * 1000 + np.rint((values - whole) * 1000).astype(np.int64)
 
 
-def _links(events: list[_Event[Any]]) -> list[int]:
+def _links(events: list[_ChromeEvent[Any]]) -> list[int]:
     return [-1 if e.args is None or e.args.correlation is None else e.args.correlation for e in events]
 
 
-def _detail(args: _DetailedArgs | None) -> Detail:
+def _detail(args: _DetailedArgs | None) -> SpanDetail:
     if args is None:
-        return Detail()
+        return SpanDetail()
     dims = b"".join(bytes(args.dims or args.old_dims).split()).replace(b",", b", ").decode(errors="replace")
     sequence = None if args.sequence is None or args.sequence < 0 else args.sequence
-    return Detail(dims or None, sequence, _frames(args.stack), args.modules or None)
+    return SpanDetail(dims or None, sequence, _frames(args.stack), args.modules or None)
 
 
 def _frames(stack: str) -> tuple[str, ...]:
@@ -223,16 +223,17 @@ def _frames(stack: str) -> tuple[str, ...]:
     return tuple(intern(frame) for frame in reversed(stack.split(";")) if frame)
 
 
-def _place(args: _DetailedArgs | None) -> Place:
+def _config(args: _DetailedArgs | None) -> LaunchConfig:
     if args is None:
-        return Place()
+        return LaunchConfig()
     device, stream = (value if isinstance(value, int) else None for value in (args.device, args.stream))
     grid, block = (tuple(map(int, at)) if isinstance(at, list) else None for at in (args.grid, args.block))
-    return Place(device, stream, grid, block)
+    return LaunchConfig(device, stream, grid, block)
 
 
 FORMAT = timeline_format(
-    lambda source: bool(_START.match(source.head)), lambda source, detailed: _Reader(detailed).read(source)
+    lambda source: bool(_START.match(source.head)),
+    lambda source, detailed: _ChromeReader(detailed).read(source),
 )
 
 

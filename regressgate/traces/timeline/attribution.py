@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from regressgate.model.kernel import Kernel
 from regressgate.traces.spans import nest
-from regressgate.traces.timeline.events import Events, Ints, Mask, Role, Timeline
+from regressgate.traces.timeline.events import EventTable, Ints, Mask, Role, Timeline
 from regressgate.traces.timeline.kernel_names import short_name
 from regressgate.traces.timeline.markers import BATCH, STEP, op_type
 
@@ -27,7 +27,7 @@ _LAYER = "layer:"  # PyProf's convention for a range round a layer
 class Nesting:
     """The chosen spans of each thread as a tree. Spans are known by their index in `spans`; -1 is none."""
 
-    def __init__(self, spans: Events, chosen: Mask) -> None:
+    def __init__(self, spans: EventTable, chosen: Mask) -> None:
         self._spans = spans
         self._threads = dict(_by_thread(spans, chosen))
         self.parent = np.full(len(spans), -1, np.int32)
@@ -68,7 +68,7 @@ class Nesting:
         return path[::-1]
 
 
-def _by_thread(spans: Events, chosen: Mask) -> Iterator[tuple[int, Ints]]:
+def _by_thread(spans: EventTable, chosen: Mask) -> Iterator[tuple[int, Ints]]:
     """Each thread's spans by start, longest first."""
     indices: NDArray[Any] = np.flatnonzero(chosen).astype(np.int32)
     groups = [(thread, indices[members]) for thread, members in _groups(spans.thread[indices])]
@@ -224,7 +224,7 @@ class Launches:
                 process=process,
                 thread=thread,
                 launch_ns=int(timeline.calls.end[call] - timeline.calls.start[call]) if call >= 0 else None,
-                **timeline.place(int(events.extra[event]))._asdict(),
+                **timeline.config(int(events.extra[event]))._asdict(),
                 **{field: column[row] for field, column in columns.items() if column[row] is not None},
             )
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from regressgate.traces.source import CutShortError, DamagedTraceError, Source, UnknownFormatError
-from regressgate.traces.timeline.events import Ints, Place
+from regressgate.traces.timeline.events import Ints, LaunchConfig
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"
-PLACE_COLUMNS = ("deviceId", "streamId", "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ")
+CONFIG_COLUMNS = ("deviceId", "streamId", "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ")
 
 
 class Database:
@@ -77,10 +77,10 @@ def _check_length(source: Source) -> None:
         raise CutShortError("its database is cut short. Export or copy it again.")
 
 
-def place(columns: Ints, row: int) -> Place:
-    """One row of the PLACE_COLUMNS; a row that is not there is an unknown place."""
+def place(columns: Ints, row: int) -> LaunchConfig:
+    """One row of the CONFIG_COLUMNS; a row that is not there is an unknown place."""
     if not 0 <= row < columns.shape[1]:
-        return Place()
+        return LaunchConfig()
     device, stream, *sizes = columns[:, row].tolist()
     grid, block = (tuple(part) if min(part) >= 0 else None for part in (sizes[:3], sizes[3:]))
-    return Place(device if device >= 0 else None, stream if stream >= 0 else None, grid, block)
+    return LaunchConfig(device if device >= 0 else None, stream if stream >= 0 else None, grid, block)

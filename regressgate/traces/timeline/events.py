@@ -40,7 +40,7 @@ class Role(IntEnum):
     COPY = auto()  # or a memset
 
 
-class Detail(NamedTuple):
+class SpanDetail(NamedTuple):
     """What a span says beside its name."""
 
     arguments: str | None = None
@@ -49,7 +49,7 @@ class Detail(NamedTuple):
     module: str | None = None
 
 
-class Place(NamedTuple):
+class LaunchConfig(NamedTuple):
     """Where and how wide a kernel ran."""
 
     device: int | None = None
@@ -59,7 +59,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Events:
+class EventTable:
     """Columns of equal length. Times are nanoseconds."""
 
     start: Ints
@@ -68,7 +68,7 @@ class Events:
     name: Ints  # into `Timeline.names`
     thread: Ints
     link: Ints  # shared by an API call and its device events; -1 for none
-    extra: Ints  # for `Timeline.detail` on a span and `Timeline.place` on a kernel
+    extra: Ints  # for `Timeline.detail` on a span and `Timeline.config` on a kernel
 
     def __len__(self) -> int:
         return len(self.start)
@@ -82,11 +82,11 @@ class Timeline:
     source: str
     names: Sequence[str]  # fit to be keys: without step numbers, sequence numbers or sizes
     spellings: Sequence[str] = ()  # the same names with their step numbers, where the reader keeps those
-    spans: Events
-    calls: Events
-    device_events: Events
-    detail: Callable[[int], Detail]  # these two know something only when the reader was asked for details
-    place: Callable[[int], Place]
+    spans: EventTable
+    calls: EventTable
+    device_events: EventTable
+    detail: Callable[[int], SpanDetail]  # these two know something only when the reader was asked for details
+    config: Callable[[int], LaunchConfig]
     thread_name: Callable[[int], tuple[str, str]]  # the process, and the thread
     tick_ns: int = 1  # the resolution of its times
     device: str | None = None
@@ -107,12 +107,12 @@ class Numbering(dict[K, int], Generic[K]):
         return number
 
 
-class EventsBuilder:
+class TableBuilder:
     """Grows in place, a batch at a time, so that a large trace is never held twice."""
 
     def __init__(self) -> None:
         codes = {"role": "b", "name": "i", "extra": "i"}
-        self._columns = {field.name: array(codes.get(field.name, "q")) for field in fields(Events)}
+        self._columns = {field.name: array(codes.get(field.name, "q")) for field in fields(EventTable)}
 
     def __len__(self) -> int:
         return len(self._columns["start"])
@@ -124,13 +124,13 @@ class EventsBuilder:
             column = self._columns[name]
             column.frombytes(np.broadcast_to(np.asarray(values, column.typecode), count).tobytes())
 
-    def build(self) -> Events:
+    def build(self) -> EventTable:
         count = len(self)
         columns: dict[str, Any] = {
             name: np.frombuffer(column, column.typecode) if column else np.broadcast_to(np.int64(-1), count)
             for name, column in self._columns.items()
         }
-        return Events(**columns)
+        return EventTable(**columns)
 
 
 def call_role(name: str) -> Role:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regressgate.traces.timeline.events import Events, Ints, Mask, Role, Timeline
+from regressgate.traces.timeline.events import EventTable, Ints, Mask, Role, Timeline
 
 # A capture that is cut out of a longer run ends with a few launches whose kernels were still queued.
 TOLERATED_LOSS = 0.02
@@ -41,7 +41,7 @@ def _among(values: Ints, others: Ints) -> Mask:
     return np.searchsorted(ordered, values, side="right") > np.searchsorted(ordered, values)
 
 
-def _captured(calls: Events) -> Mask:
+def _captured(calls: EventTable) -> Mask:
     """The calls made while a graph was being recorded, which run nothing."""
     begun, ended = (
         np.searchsorted(np.sort(calls.start[calls.having(role)]), calls.start, side="right")
@@ -50,7 +50,7 @@ def _captured(calls: Events) -> Mask:
     return begun > ended
 
 
-def _has_nanoseconds(spans: Events) -> bool:
+def _has_nanoseconds(spans: EventTable) -> bool:
     return bool(((spans.end[:1000] - spans.start[:1000]) % 1000).any())
 
 

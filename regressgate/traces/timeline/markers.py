@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from regressgate.traces.timeline.events import Detail, Events, EventsBuilder, Numbering, Role
+from regressgate.traces.timeline.events import EventTable, Numbering, Role, SpanDetail, TableBuilder
 
 STEP = "ProfilerStep"
 CALL_TRACE = "(call trace)"
@@ -36,14 +36,14 @@ class Markers:
         if self._detailed:
             self._texts.append(text)
 
-    def spans(self) -> Events:
+    def spans(self) -> EventTable:
         start, end, thread, name, role = np.frombuffer(self._rows, np.int64).reshape(-1, 5).T
-        spans = EventsBuilder()
+        spans = TableBuilder()
         spans.add(start=start, end=end, thread=thread, name=name, role=role, extra=np.arange(len(start)))
         return spans.build()
 
-    def detail(self, extra: int) -> Detail:
-        return detail(self._texts[extra]) if self._detailed else Detail()
+    def detail(self, extra: int) -> SpanDetail:
+        return detail(self._texts[extra]) if self._detailed else SpanDetail()
 
 
 def unclosed_notes(count: int) -> tuple[str, ...]:
@@ -72,13 +72,13 @@ def op_type(name: str) -> str:
     return node[1] if node and "#" not in name else name  # `Optimizer.step#SGD.step` is torch's
 
 
-def detail(text: str) -> Detail:
+def detail(text: str) -> SpanDetail:
     if not text.startswith("{"):
         sequence, sizes = _SEQUENCE.search(text), _SIZES.search(text)
-        return Detail(sizes and sizes[1], int(sequence[1]) if sequence else None)
+        return SpanDetail(sizes and sizes[1], int(sequence[1]) if sequence else None)
     marker, call = _literal(text), _CALL.match(text)
     arguments, stack = marker.get("args"), marker.get("traceMarker")
-    return Detail(
+    return SpanDetail(
         arguments=", ".join(map(_argument, arguments)) if isinstance(arguments, list | tuple) else None,
         stack=tuple(map(str, stack)) if isinstance(stack, list | tuple) else (),
         module=call[1] if call else None,

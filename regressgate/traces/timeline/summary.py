@@ -22,7 +22,7 @@ from regressgate.traces.timeline.markers import BATCH, STEP, op_type
 _STRAY_EVENTS = 20  # as many as the end of a loop may leave in a step that ran no iteration
 _EMPTY_STEP = "A step at its start or end holds next to nothing, so it is not counted as an iteration."
 
-Row = tuple[Domain, str, int, int, int]
+OpSums = tuple[Domain, str, int, int, int]
 Load = Callable[[Source, bool], Timeline]
 """Reads a file's timeline, with details (shapes, frames, grids) or, faster, without."""
 
@@ -155,11 +155,11 @@ def _counted_window(timeline: Timeline, view: View, launch_times: Ints) -> Windo
 def timeline_format(recognise: Callable[[Source], bool], load: Load) -> Format:
     def read(source: Source, view: View) -> Profile:
         verbatim = view.verbatim and not view.per_iteration and not view.by
-        summary = Summary(load(source, view.by in _NEED_DETAILS), view.by, verbatim=verbatim)
+        summary = TimelineSums(load(source, view.by in _NEED_DETAILS), view.by, verbatim=verbatim)
         return view.divided(summary.profile(chosen_window(summary.timeline, view, summary.launches.time)))
 
     def kernels(source: Source, view: View) -> Listing:
-        summary = Summary(load(source, True))
+        summary = TimelineSums(load(source, True))
         summary.require_kernels()
         window = chosen_window(summary.timeline, view, summary.launches.time)
         return Listing(summary.profile(window), summary.launches.kernels(window.holds(summary.launches.time)))
@@ -167,7 +167,7 @@ def timeline_format(recognise: Callable[[Source], bool], load: Load) -> Format:
     return Format(recognise, read, _GROUPINGS, kernels)
 
 
-class Summary:
+class TimelineSums:
     """With `by`, the rows are kernel time by owner, or without kernels the spans' own time by owner."""
 
     def __init__(
@@ -220,7 +220,7 @@ class Summary:
         steps = sorted(zip(spans.start[marks].tolist(), spans.end[marks].tolist(), strict=True))
         return [self.profile(Window(start, end, total=end - start), marks) for start, end in steps]
 
-    def _rows(self, spans: Mask, events: Mask) -> Iterator[Row]:
+    def _rows(self, spans: Mask, events: Mask) -> Iterator[OpSums]:
         timeline = self.timeline
         if self._by and self._kernels.any():
             chosen = np.flatnonzero(events & self._kernels)
@@ -234,7 +234,7 @@ class Summary:
             return self._span_rows("range", spans & ~ops)
         return self._span_rows("cpu", ops) if self._by else self._all_rows(spans, ops, events)
 
-    def _all_rows(self, spans: Mask, ops: Mask, events: Mask) -> Iterator[Row]:
+    def _all_rows(self, spans: Mask, ops: Mask, events: Mask) -> Iterator[OpSums]:
         yield from self._span_rows("cpu", ops)
         yield from self._span_rows("range", spans & ~ops)
         names = self.timeline.device_events.name
@@ -242,7 +242,7 @@ class Summary:
         yield from self._device_rows("kernel", kernels, self.timeline.names, names[kernels])
         yield from self._device_rows("memory", copies, self.timeline.names, names[copies])
 
-    def _span_rows(self, domain: Domain, chosen: Mask) -> Iterator[Row]:
+    def _span_rows(self, domain: Domain, chosen: Mask) -> Iterator[OpSums]:
         spans = self.timeline.spans
         own = self._self_time[chosen]
         names, numbers = self._op_names if domain == "cpu" else self.timeline.names, spans.name[chosen]
@@ -261,7 +261,7 @@ class Summary:
 
     def _device_rows(
         self, domain: Domain, chosen: Ints, names: Sequence[str], numbers: Ints
-    ) -> Iterator[Row]:
+    ) -> Iterator[OpSums]:
         events = self.timeline.device_events
         durations = (events.end[chosen] - events.start[chosen]).clip(min=0)
         return _sums(domain, names, numbers, durations, durations)
@@ -297,7 +297,7 @@ def _numbered(labels: list[str]) -> tuple[list[str], Ints]:
     return list(numbering), numbers
 
 
-def _sums(domain: Domain, names: Sequence[str], numbers: Ints, own: Ints, total: Ints) -> Iterator[Row]:
+def _sums(domain: Domain, names: Sequence[str], numbers: Ints, own: Ints, total: Ints) -> Iterator[OpSums]:
     counts = np.bincount(numbers)
     owns, totals = (np.bincount(numbers, times) for times in (own, total))  # exact up to 104 days
     for number in np.flatnonzero(counts).tolist():

@@ -23,8 +23,8 @@ _PAULI: dict[str, list[list[complex]]] = {
 }
 
 
-class State:
-    """Starts as |0...0>."""
+class VidalState:
+    """The Gammas and lambdas of a chain, which starts as |0...0>."""
 
     def __init__(self, qubits: int, dtype: torch.dtype, device: torch.device) -> None:
         zero = torch.tensor([[[1], [0]]], dtype=dtype, device=device)
@@ -112,8 +112,8 @@ def brickwall_cnot(params: MpsParams) -> list[Gate]:
     return gates
 
 
-def evolve(gates: list[Gate], params: MpsParams, device: torch.device) -> State:
-    state = State(params.qubits, getattr(torch, params.dtype), device)
+def evolve(gates: list[Gate], params: MpsParams, device: torch.device) -> VidalState:
+    state = VidalState(params.qubits, getattr(torch, params.dtype), device)
     for qubit, gate in gates:
         if gate.shape[0] == 2:
             state.apply_one(qubit, gate)

@@ -21,7 +21,7 @@ _KERNEL_PREFIX = "native_call_"
 
 
 @dataclass(frozen=True)
-class Event:
+class ProfileEvent:
     """One profile record. Times are in the target's own ticks."""
 
     name: str
@@ -72,11 +72,11 @@ def blocks(source: Source) -> Iterator[list[Table]]:
         yield events
 
 
-def profile_events(block: list[Table]) -> list[Event]:
+def profile_events(block: list[Table]) -> list[ProfileEvent]:
     return [_event(record) for event in block if (record := event.table(0))]
 
 
-def executions(source: Source) -> list[list[Event]]:
+def executions(source: Source) -> list[list[ProfileEvent]]:
     """The events of each execution. Loading the program is a block of its own, and is left out."""
     runs = [profile_events(block) for block in blocks(source)]
     return [run for run in runs if any(event.name in (EXECUTE, OPERATOR, DELEGATE) for event in run)]
@@ -86,12 +86,12 @@ def with_program_size(profile: Profile, size_bytes: int) -> Profile:
     return replace(profile, figures=(*profile.figures, (PROGRAM_SIZE, "bytes", size_bytes)))
 
 
-def _event(record: Table) -> Event:
+def _event(record: Table) -> ProfileEvent:
     number, label = record.number(3, "i", -1), record.text(4)
     start, end = record.number(6, "Q"), record.number(7, "Q")
     if end < start >= 1 << 32:
         raise ValueError("an event ends before it starts")
-    return Event(
+    return ProfileEvent(
         name=record.text(0) or label or f"delegate op {number}",
         instruction=(record.number(1, "i"), record.number(2, "i", -1)),
         delegated=number != -1 or bool(label),
@@ -100,9 +100,9 @@ def _event(record: Table) -> Event:
     )
 
 
-def _rows(run: Sequence[Event], by: str) -> Iterator[tuple[Domain, str, float, float, float]]:
+def _rows(run: Sequence[ProfileEvent], by: str) -> Iterator[tuple[Domain, str, float, float, float]]:
     """Calls are matched to what they hold by instruction, since a delegate may keep a clock of its own."""
-    instructions: defaultdict[tuple[int, int], list[Event]] = defaultdict(list)
+    instructions: defaultdict[tuple[int, int], list[ProfileEvent]] = defaultdict(list)
     for event in run:
         instructions[event.instruction].append(event)
     for (_, number), events in instructions.items():
@@ -122,7 +122,7 @@ def _rows(run: Sequence[Event], by: str) -> Iterator[tuple[Domain, str, float, f
             yield "cpu", DELEGATE + suffix, len(calls), sum(calls) - fitted, sum(calls)
 
 
-def _profile(runs: Sequence[Sequence[Event]], unit: str | None, by: str) -> Profile:
+def _profile(runs: Sequence[Sequence[ProfileEvent]], unit: str | None, by: str) -> Profile:
     scale = UNITS[unit] if unit else 1
     ops = sum_ops(
         (domain, name, count, own * scale, total * scale)
@@ -153,7 +153,7 @@ def _profile(runs: Sequence[Sequence[Event]], unit: str | None, by: str) -> Prof
     )
 
 
-def _has_zeroed(run: Sequence[Event]) -> bool:
+def _has_zeroed(run: Sequence[ProfileEvent]) -> bool:
     """Only the first events after the clock's own start can begin at 0. A delegate may keep its own clock."""
     has_zero = any(event.start == 0 for event in run if not event.delegated)
     return has_zero and all(event.start or not event.duration for event in run if event.name == EXECUTE)

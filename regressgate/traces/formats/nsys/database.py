@@ -19,13 +19,20 @@ from regressgate.traces.source import (
     UnreadableTraceError,
     opened,
 )
-from regressgate.traces.timeline.database import ACTIVITY, PLACE_COLUMNS, Database, database, has_table, place
+from regressgate.traces.timeline.database import (
+    ACTIVITY,
+    CONFIG_COLUMNS,
+    Database,
+    database,
+    has_table,
+    place,
+)
 from regressgate.traces.timeline.events import (
-    Events,
-    EventsBuilder,
+    EventTable,
     Ints,
     Numbering,
     Role,
+    TableBuilder,
     Timeline,
     call_role,
     copy_name,
@@ -33,7 +40,7 @@ from regressgate.traces.timeline.events import (
 )
 from regressgate.traces.timeline.kernel_names import demangle
 from regressgate.traces.timeline.markers import Markers, unclosed_notes
-from regressgate.traces.timeline.summary import Summary, timeline_format
+from regressgate.traces.timeline.summary import TimelineSums, timeline_format
 
 PUSH_POP, START_END = 59, 60  # the types of NVTX event that are ranges
 NEWEST_SCHEMA = (3, 25)
@@ -49,7 +56,7 @@ def range_profiles(path: Path, pattern: str) -> list[Profile]:
     """
     with opened(path) as source:
         load = _load if source.is_sqlite else _load_report
-        return Summary(load(source, False), op_types=True).each_step(pattern)
+        return TimelineSums(load(source, False), op_types=True).each_step(pattern)
 
 
 def link(global_id: Ints, correlation: Ints) -> Ints:
@@ -81,7 +88,7 @@ def _load(source: Source, detailed: bool) -> Timeline:
         calls = _calls(data, strings)
         events = _device_events(data, strings, names)
         places = [
-            data.integers(ACTIVITY + table, *(f"{column}?" for column in PLACE_COLUMNS))
+            data.integers(ACTIVITY + table, *(f"{column}?" for column in CONFIG_COLUMNS))
             for table in ("KERNEL", "GRAPH_TRACE")
             if detailed
         ]
@@ -95,7 +102,7 @@ def _load(source: Source, detailed: bool) -> Timeline:
             calls=calls,
             device_events=events,
             detail=markers.detail,
-            place=partial(place, np.hstack(places or [np.zeros((0, 0), np.int64)])),
+            config=partial(place, np.hstack(places or [np.zeros((0, 0), np.int64)])),
             thread_name=thread_name,
             device=" + ".join(gpus) or None,
             notes=(*_schema_notes(data), *unclosed_notes(unclosed)),
@@ -103,7 +110,7 @@ def _load(source: Source, detailed: bool) -> Timeline:
         )
 
 
-def _ranges(data: Database, strings: dict[int, str], markers: Markers) -> tuple[Events, int]:
+def _ranges(data: Database, strings: dict[int, str], markers: Markers) -> tuple[EventTable, int]:
     unclosed = 0
     columns = ("start", "end", "eventType", "globalTid", "text?", "textId?")
     for start, end, kind, thread, text, text_id in data.rows("NVTX_EVENTS", *columns):
@@ -114,23 +121,23 @@ def _ranges(data: Database, strings: dict[int, str], markers: Markers) -> tuple[
     return markers.spans(), unclosed
 
 
-def _calls(data: Database, strings: dict[int, str]) -> Events:
+def _calls(data: Database, strings: dict[int, str]) -> EventTable:
     columns = ("start", "end", "globalTid", "correlationId", "nameId")
     start, end, thread, correlation, name = data.integers(ACTIVITY + "RUNTIME", *columns)
-    calls = EventsBuilder()
+    calls = TableBuilder()
     roles = translated(name, lambda key: call_role(strings.get(key, "")))
     calls.add(start=start, end=end, thread=thread, link=link(thread, correlation), role=roles)
     return calls.build()
 
 
-def _device_events(data: Database, strings: dict[int, str], names: Numbering[str]) -> Events:
+def _device_events(data: Database, strings: dict[int, str], names: Numbering[str]) -> EventTable:
     tables: list[tuple[str, Role, str, Callable[[int], int]]] = [
         ("KERNEL", Role.KERNEL, "demangledName", lambda key: names[demangle(strings.get(key, "(unnamed)"))]),
         ("GRAPH_TRACE", Role.GRAPH, "graphId?", lambda _: names[GRAPH]),  # ids differ from run to run
         ("MEMCPY", Role.COPY, "copyKind?", lambda kind: names[copy_name(kind)]),
         ("MEMSET", Role.COPY, "memKind?", lambda _: names["Memset"]),
     ]
-    events = EventsBuilder()
+    events = TableBuilder()
     for table, role, column, name in tables:
         columns = ("start", "end", "correlationId", "globalPid", column)
         start, end, correlation, process, keys = data.integers(ACTIVITY + table, *columns)

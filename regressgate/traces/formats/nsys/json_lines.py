@@ -11,11 +11,11 @@ from regressgate.model.kernel import GRAPH
 from regressgate.traces.formats.nsys.database import PUSH_POP, START_END, empty_capture, link, thread_name
 from regressgate.traces.source import DamagedTraceError, Source
 from regressgate.traces.timeline.events import (
-    Events,
-    EventsBuilder,
+    EventTable,
+    LaunchConfig,
     Numbering,
-    Place,
     Role,
+    TableBuilder,
     Timeline,
     call_role,
     copy_name,
@@ -28,11 +28,11 @@ _START = re.compile(rb'\{("type":"String","id"|"data":\["|"Type":\d+,"\w+Event")
 _WANTED = re.compile(rb'"(NvtxEvent|CudaEvent|TraceProcessEvent|DiagnosticEvent)"|"data"|"String"')
 
 
-class _Reader:
+class _JsonExportReader:
     def __init__(self, detailed: bool) -> None:
         self._strings: dict[int, str] = {}
         self._names: Numbering[str] = Numbering()
-        self._places: Numbering[Place] = Numbering()
+        self._configs: Numbering[LaunchConfig] = Numbering()
         self._markers = Markers(self._names, detailed)
         self._calls: list[int] = []
         self._device_events: list[int] = []
@@ -43,7 +43,7 @@ class _Reader:
         for number, line in enumerate(source.lines(), 1):
             if _WANTED.search(line, 0, 60) or line.strip()[-1:] not in (b"}", b""):
                 self._add(_record(line, number))
-        spans, places = self._markers.spans(), list(self._places)
+        spans, configs = self._markers.spans(), list(self._configs)
         return Timeline(
             source="nsys-json",
             names=list(self._names),
@@ -51,7 +51,7 @@ class _Reader:
             calls=_events(self._calls),
             device_events=_events(self._device_events),
             detail=self._markers.detail,
-            place=places.__getitem__,
+            config=configs.__getitem__,
             thread_name=thread_name,
             notes=unclosed_notes(self._unclosed),
             gaps=() if len(spans) or self._device_events else (empty_capture(self._diagnostics),),
@@ -98,8 +98,10 @@ class _Reader:
             tuple(int(kernel[size + axis]) for axis in "XYZ") if f"{size}X" in kernel else None
             for size in ("grid", "block")
         )
-        place = self._places[Place(int(event.get("deviceId", 0)), int(event.get("streamId", 0)), grid, block)]
-        self._device_events += (*_timing(event), int(event["globalPid"]), role, self._names[name], place)
+        config = self._configs[
+            LaunchConfig(int(event.get("deviceId", 0)), int(event.get("streamId", 0)), grid, block)
+        ]
+        self._device_events += (*_timing(event), int(event["globalPid"]), role, self._names[name], config)
 
     def _text(self, key: object) -> str:
         return self._strings[int(str(key))] if str(key).isdecimal() else str(key)
@@ -119,9 +121,9 @@ def _timing(event: dict[str, Any]) -> tuple[int, int, int]:
     return int(event.get("startNs", 0)), int(event.get("endNs", 0)), int(event.get("correlationId", -1))
 
 
-def _events(flat: list[int]) -> Events:
+def _events(flat: list[int]) -> EventTable:
     start, end, correlation, owner, role, name, extra = np.array(flat, np.int64).reshape(-1, 7).T
-    events = EventsBuilder()
+    events = TableBuilder()
     events.add(
         start=start, end=end, thread=owner, link=link(owner, correlation), role=role, name=name, extra=extra
     )
@@ -129,5 +131,6 @@ def _events(flat: list[int]) -> Events:
 
 
 FORMAT = timeline_format(
-    lambda source: bool(_START.match(source.head)), lambda source, detailed: _Reader(detailed).read(source)
+    lambda source: bool(_START.match(source.head)),
+    lambda source, detailed: _JsonExportReader(detailed).read(source),
 )

@@ -37,7 +37,7 @@ _USEFUL = "Run `nsys stats -f csv` with `-r cuda_gpu_kern_sum` or `-r nvtx_sum`,
 
 
 @dataclass(frozen=True)
-class Entry:
+class StatsRow:
     """One row of one table. `kind` is a domain, or "api" for CUDA, MPI, OpenMP and system calls."""
 
     kind: str
@@ -46,7 +46,7 @@ class Entry:
     time_ns: int
 
 
-def tables(lines: Sequence[str]) -> Iterator[list[Entry]]:
+def tables(lines: Sequence[str]) -> Iterator[list[StatsRow]]:
     """The entries of each table whose header is known."""
     for block in _blocks(lines):
         if entries := _entries(*_cells(block)):
@@ -87,7 +87,7 @@ def _cells(lines: list[str]) -> list[list[str]]:
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _entries(written: list[str], *rows: list[str]) -> list[Entry]:
+def _entries(written: list[str], *rows: list[str]) -> list[StatsRow]:
     header = [title.casefold() for title in written]
     times = [(at, found[1] or "ns") for at, title in enumerate(header) if (found := _TIME.fullmatch(title))]
     count, name = (
@@ -109,7 +109,7 @@ def _entries(written: list[str], *rows: list[str]) -> list[Entry]:
     figures = [at for at, title in enumerate(header) if title.endswith(")")]
     numbers = Numbers(row[at] for row in rows for at in figures)
     entries = [
-        Entry(
+        StatsRow(
             _kind(header, row, row[name]),
             row[name],
             1 if count is None else int(numbers.read(row[count], at, whole=True)),
@@ -149,7 +149,7 @@ def _check_shares(percentages: list[float], exact_ns: list[int]) -> None:
 
 def _read(source: Source, view: View) -> Profile:
     lines = text_lines(source)
-    kinds: dict[str, list[Entry]] = {}
+    kinds: dict[str, list[StatsRow]] = {}
     launches: Counter[Role] = Counter()
     unread: set[str] = set()
     for table in tables(lines):
@@ -166,16 +166,16 @@ def _read(source: Source, view: View) -> Profile:
     return view.divided_sums(Profile("nsys-stats", ops, notes=notes, gaps=gaps))
 
 
-def _sums(entries: list[Entry]) -> tuple[int, int]:
+def _sums(entries: list[StatsRow]) -> tuple[int, int]:
     return sum(entry.count for entry in entries), sum(entry.time_ns for entry in entries)
 
 
-def _ops(kinds: dict[str, list[Entry]], by: str | None) -> tuple[Op, ...]:
+def _ops(kinds: dict[str, list[StatsRow]], by: str | None) -> tuple[Op, ...]:
     # A range reads `domain:name`. Old versions leave the colon out, and `aten::mm` has no domain.
     ranges = [(classify(re.sub(r"^[^:]*:(?!:)", "", e.name))[0], e) for e in kinds.get("range", ())]
     if any(op_type(name) != name for name, _ in ranges):
         ranges = [(op_type(name) if by == "op" else name, e) for name, e in ranges if not BATCH.match(name)]
-    named: dict[Domain, list[tuple[str, Entry]]] = {
+    named: dict[Domain, list[tuple[str, StatsRow]]] = {
         "range": ranges,
         "kernel": [(entry.name, entry) for entry in kinds.get("kernel", ())],
         "memory": [(entry.name, entry) for entry in kinds.get("memory", ())],
@@ -202,7 +202,7 @@ def _notes(ops: tuple[Op, ...], skipped: list[str], unread: set[str]) -> Iterato
         yield f"nsys skipped {len(skipped)} of its reports for lack of data."
 
 
-def _gaps(kinds: dict[str, list[Entry]], launches: Counter[Role], skipped: list[str]) -> Iterator[str]:
+def _gaps(kinds: dict[str, list[StatsRow]], launches: Counter[Role], skipped: list[str]) -> Iterator[str]:
     kernels = sum(entry.count for entry in kinds.get("kernel", ()))
     was_asked = kernels or any("kernel data" in reason for reason in skipped)
     if was_asked and kernels < launches[Role.LAUNCH] * (1 - TOLERATED_LOSS):
