@@ -8,14 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regressgate.cli import PASSED
-from regressgate.cli.arguments import (
-    add_trace_options,
-    positive,
-    print_json,
-    row_limit,
-    warn,
-    with_program,
-)
+from regressgate.cli.arguments import add_trace_options, positive, print_json, row_limit, warn, with_program
 from regressgate.model.profile import Profile
 from regressgate.model.report import REPORT_FORMAT
 from regressgate.report import escape
@@ -28,41 +21,28 @@ from regressgate.traces.format import UNITS
 from regressgate.traces.source import EmptyTraceError, TraceOptionError
 
 if TYPE_CHECKING:
-    from regressgate.tracediff.executorch_dump import Dump
+    from regressgate.traces.formats.etdump.values import Dump
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, metavar="FILE", help="a trace in any supported format, or a baseline"
-    )
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a trace in any supported format, or a baseline")
     add_trace_options(parser)
-    parser.add_argument(
-        "--iterations", type=positive, metavar="N", help="divide by N, the iterations after the warm-up"
-    )
-    parser.add_argument("--sort", choices=("self", "total"), default="self", help="the time to sort by")
-    parser.add_argument(
-        "--kernels", action="store_true", help="list GPU kernels one by one, in order of time"
-    )
-    etdump = parser.add_argument_group("ETDump")
-    etdump.add_argument("--unit", choices=UNITS, help="what the target's clock counts; the file does not say")
-    etdump.add_argument("--program", type=Path, metavar="PTE", help="show this program's size")
-    etdump.add_argument("--link", metavar="URL", help="show this link, such as to the model or the job")
-    etdump.add_argument("--debug-buffer", type=Path, metavar="FILE", help="show the outputs that it holds")
-    etdump.add_argument("--etrecord", type=Path, metavar="FILE", help="also save the intermediate tensors")
-    etdump.add_argument(
-        "--tensors", type=Path, default=Path("tensors"), metavar="DIR", help="where to (default: tensors/)"
-    )
+    add("--iterations", type=positive, metavar="N", help="divide by N, the iterations after the warm-up")
+    add("--sort", choices=("self", "total"), default="self", help="the time to sort by")
+    add("--kernels", action="store_true", help="list GPU kernels one by one, in order of time")
+    add = parser.add_argument_group("ETDump").add_argument
+    add("--unit", choices=UNITS, help="what the target's clock counts; the file does not say")
+    add("--program", type=Path, metavar="PTE", help="show this program's size")
+    add("--link", metavar="URL", help="show this link, such as to the model or the job")
+    add("--debug-buffer", type=Path, metavar="FILE", help="show the outputs that it holds")
+    add("--etrecord", type=Path, metavar="FILE", help="also save the intermediate tensors")
+    add("--tensors", type=Path, default=Path("tensors"), metavar="DIR", help="where to (default: tensors/)")
 
 
 def run(args: argparse.Namespace) -> int:
-    view = View(
-        by=args.by,
-        iterations=args.iterations,
-        warmup=args.warmup,
-        step=args.step,
-        unit=args.unit,
-        verbatim=True,
-    )
+    options = {name: getattr(args, name) for name in ("by", "iterations", "warmup", "step", "unit")}
+    view = View(**options, verbatim=True)
     if args.kernels:
         return _list_kernels(args, view)
     profile = with_program(typical_profile(read_saved(args.file, view)), args.program)
@@ -86,9 +66,7 @@ def _dump(args: argparse.Namespace, view: View, profile: Profile) -> "Dump | Non
         if args.debug_buffer or args.etrecord:
             raise TraceOptionError("it is not an ETDump. Leave out --debug-buffer and --etrecord.", args.file)
         return None
-    from regressgate.tracediff.executorch_dump import (
-        inspect_dump,  # it needs numpy, which most formats do not
-    )
+    from regressgate.traces.formats.etdump.values import inspect_dump  # only this needs numpy
 
     return inspect_dump(args.file, view, args.debug_buffer, args.etrecord, args.tensors)
 

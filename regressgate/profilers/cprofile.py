@@ -47,7 +47,7 @@ class _FunctionRecorder(Recorder):
         return profile
 
     def locate(self, sources: Mapping[str, str]) -> Located:
-        """Lines take a second iteration: the tracer would be profiled with the first."""
+        """Each function's callers, and from a second iteration its lines, so the tracer is not profiled."""
         profiler = cProfile.Profile()
         profiler.runcall(self._subject.call)
         stats = _stats(profiler)
@@ -78,7 +78,7 @@ PROFILER = Profiler(open=_FunctionRecorder)
 def locate_functions(
     stats: Mapping[Function, Any], names: Mapping[Function, str], sources: Mapping[str, str]
 ) -> Iterator[Calls]:
-    """cProfile keeps callers and no stacks, so beyond the first caller the costliest one is followed."""
+    """Each function's calls by caller. cProfile keeps no stacks, so beyond that the costliest is followed."""
     files = {file: sources.get(os.path.realpath(file)) for file in {function[0] for function in stats}}
 
     def callers(function: Function) -> dict[Function, Any]:

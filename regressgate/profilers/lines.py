@@ -3,8 +3,8 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
@@ -93,7 +93,7 @@ class LineTracer:
         self._since_ns = perf_counter_ns()
 
     def _module_name(self, module: Any) -> str:
-        """Its path from the outermost module that was called."""
+        """The module's path from the outermost module that was called."""
         if id(module) not in self._modules:
             for path, inner in module.named_modules():
                 kind = type(inner).__name__
@@ -102,14 +102,11 @@ class LineTracer:
         return self._modules[id(module)][1]
 
 
-@contextmanager
-def _without_compiling() -> Iterator[None]:
-    """torch.compile would take the tracer's own frames for new code to compile."""
+def _without_compiling() -> Any:
+    """A context that stops torch.compile from taking the tracer's own frames for new code to compile."""
     if "torch._dynamo" in sys.modules:
-        with sys.modules["torch"].compiler.set_stance("eager_on_recompile"):
-            yield
-    else:
-        yield
+        return sys.modules["torch"].compiler.set_stance("eager_on_recompile")
+    return nullcontext()
 
 
 def python_time(subject: Subject, sources: Mapping[str, str]) -> tuple[PythonGap, ...]:

@@ -1,7 +1,7 @@
 """The tables of `show` and `diff` beside their op tables: the overview, events, outputs and kernels."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields, replace
 
 from regressgate.model.kernel import UNATTRIBUTED, Kernel
@@ -23,13 +23,12 @@ _NAMED = ("op", "range", "module", "layer", "arguments")  # users' text, in colu
 
 
 def overview_table(profile: Profile, style: Style, link: str | None = None) -> str:
-    """The figures of the whole."""
+    """A table of the whole capture's figures."""
     words = escape.prose if style == "markdown" else escape.line
     rows = [[words(name), words(value)] for name, value in _overview(profile)]
     if link:
-        is_plain = (
-            link.startswith(("https://", "http://")) and link.isprintable() and not set(link) & set(" <>|")
-        )
+        is_plain = link.startswith(("https://", "http://")) and link.isprintable()
+        is_plain &= set(link).isdisjoint(" <>|")
         rows.append(["link", f"<{link}>" if style == "markdown" and is_plain else words(link)])
     return text_table(["source", words(profile.source)], rows, style, left=(0, 1))
 
@@ -52,23 +51,22 @@ def output_table(outputs: Sequence[Array], style: Style) -> str:
     rows = []
     for index, output in enumerate(outputs):
         shown = [f"{value:.6g}" if isinstance(value, float) else str(value) for value in output.values]
-        shown[_SHOWN_VALUES:] = ["..."] if len(shown) > _SHOWN_VALUES else []
-        rows.append(
-            [str(index), output.dtype, "x".join(map(str, output.shape)) or "scalar", ", ".join(shown)]
-        )
+        if len(shown) > _SHOWN_VALUES:
+            shown[_SHOWN_VALUES:] = ["..."]
+        shape = "x".join(map(str, output.shape)) or "scalar"
+        rows.append([str(index), output.dtype, shape, ", ".join(shown)])
     return text_table(["output", "dtype", "shape", "values"], rows, style, left=range(4))
 
 
 def largest_changes(comparison: Comparison, rows: int | None) -> Comparison:
-    """With only the ops that matter most, slower or faster, in their own order."""
-
+    """The comparison with only the ops that matter most, slower or faster, in their own order."""
     wholes: defaultdict[str | None, float] = defaultdict(float)
     for row in comparison.ops:
         wholes[row.domain] += max(row.base or 0, row.head or 0)
     least = (comparison.total and comparison.total.base) or 1
 
     def weight(row: Row) -> tuple[bool, float]:
-        """Against its own domain, so that long ranges do not crowd out the kernels."""
+        """A row's rank. Its change is a share of its own domain, so long ranges do not crowd out kernels."""
         share = abs((row.head or 0) - (row.base or 0)) / max(wholes[row.domain], least)
         return row.verdict in ("regressed", "inconclusive"), share
 
@@ -95,40 +93,36 @@ def _overview(profile: Profile) -> Iterator[tuple[str, str]]:
 
 
 def kernel_table(kernels: Sequence[Kernel], style: Style = "table") -> str:
-    """CSV has every field. The other styles leave out whole names, call traces and empty columns."""
+    """A row for each kernel. Only CSV has whole names, call traces and empty columns."""
     if style == "csv":
         headers = [field.name for field in fields(Kernel)]
         return csv_table(headers, ([_flat(getattr(kernel, name)) for name in headers] for kernel in kernels))
     quote = escape.code if style == "markdown" else escape.line
     short = _distinct_short_names(kernels)
-    columns: dict[str, list[object]] = {
-        "kernel": [quote(escape.clip(short[kernel.name], 64)) for kernel in kernels],
-        "start": [units.quantity(kernel.start_ns, "ns") for kernel in kernels],
-        "duration": [units.quantity(kernel.duration_ns, "ns") for kernel in kernels],
-        **{
-            name: [_flat(getattr(k, name)) for k in kernels] for name in ("device", "stream", "grid", "block")
-        },
-        "thread": [k.thread and quote(f"{k.process}/{k.thread}") for k in kernels],
-        "launch": [None if k.launch_ns is None else units.quantity(k.launch_ns, "ns") for k in kernels],
-        "seq": [kernel.sequence for kernel in kernels],
-        "direction": [kernel.direction for kernel in kernels],
-        **{
-            name: [(text := getattr(k, name)) and quote(escape.clip(text, 64)) for k in kernels]
-            for name in _NAMED
-        },
-    }
-    columns["op"] = [op or UNATTRIBUTED for op in columns["op"]]
-    filled = {name: cells for name, cells in columns.items() if any(cell is not None for cell in cells)}
-    rows = [
-        [units.MISSING if cell is None else str(cell) for cell in row]
-        for row in zip(*filled.values(), strict=True)
-    ]
+    rows = [_kernel_cells(kernel, short[kernel.name], quote) for kernel in kernels]
+    filled = [name for name in rows[0] if any(row[name] is not None for row in rows)] if rows else []
+    cells = [[units.MISSING if row[name] is None else str(row[name]) for name in filled] for row in rows]
     left = [at for at, name in enumerate(filled) if name in ("kernel", "direction", *_NAMED)]
-    return text_table(list(filled), rows, style, left)
+    return text_table(filled, cells, style, left)
+
+
+def _kernel_cells(kernel: Kernel, short_name: str, quote: Callable[[str], str]) -> dict[str, object]:
+    named = {name: (text := getattr(kernel, name)) and quote(escape.clip(text, 64)) for name in _NAMED}
+    return {
+        "kernel": quote(escape.clip(short_name, 64)),
+        "start": units.quantity(kernel.start_ns, "ns"),
+        "duration": units.quantity(kernel.duration_ns, "ns"),
+        **{name: _flat(getattr(kernel, name)) for name in ("device", "stream", "grid", "block")},
+        "thread": kernel.thread and quote(f"{kernel.process}/{kernel.thread}"),
+        "launch": None if kernel.launch_ns is None else units.quantity(kernel.launch_ns, "ns"),
+        "seq": kernel.sequence,
+        "direction": kernel.direction,
+        **(named | {"op": named["op"] or UNATTRIBUTED}),
+    }
 
 
 def _distinct_short_names(kernels: Sequence[Kernel]) -> dict[str, str]:
-    """Different kernels that share a short name are numbered."""
+    """The short name of each kernel, numbered where several share one."""
     namesakes: dict[str, list[str]] = {}
     for name, short in {kernel.name: kernel.short_name for kernel in kernels}.items():
         namesakes.setdefault(short, []).append(name)

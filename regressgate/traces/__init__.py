@@ -2,7 +2,8 @@
 
 Nothing here imports torch, runs what a file holds, or returns part of a file as if it were the whole: a
 damaged file is an error, and what a valid file is known to lack is listed in `Profile.gaps`. Workers import
-this package, so it and `spans`, `onnxruntime`, `cprofile` and `etdump` need only the standard library.
+this package, so it, `spans`, and the formats `onnxruntime`, `cprofile` and `etdump.events` import only the
+standard library at their top.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,7 @@ FORMATS: Registry[Format] = Registry(
         "torch": "regressgate.traces.formats.torch:FORMAT",
         "nsys-sqlite": "regressgate.traces.formats.nsys.database:SQLITE_FORMAT",
         "nsys-rep": "regressgate.traces.formats.nsys.database:REPORT_FORMAT",
-        "nsys-json": "regressgate.traces.formats.nsys.json_lines:FORMAT",
+        "nsys-json": "regressgate.traces.formats.nsys.database:JSON_FORMAT",
         "nvprof": "regressgate.traces.formats.nvprof:FORMAT",
         "nsys-stats": "regressgate.traces.formats.nsys.stats:FORMAT",
         "pyprof-csv": "regressgate.traces.formats.pyprof_csv:FORMAT",

@@ -55,7 +55,9 @@ class View:
         if not self.per_iteration:
             return profile
         marked = profile.iterations
-        count = (marked if self.warmup else self.iterations or marked) or 1
+        count = marked or 1
+        if self.iterations and not self.warmup:
+            count = self.iterations
         note = f"Figures are per iteration, over {count}"
         if self.warmup:
             note += f" after {self.warmup} of warm-up"

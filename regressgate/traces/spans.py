@@ -40,25 +40,15 @@ def nest(starts: Iterable[int], ends: Iterable[int]) -> "tuple[array[int], array
     return parents, own
 
 
-def self_times(spans: Sequence[Span]) -> list[int]:
-    """A span's duration less that of the spans directly inside it. Of two equal ones, the first is outer."""
-    threads: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for index, span in enumerate(spans):
-        threads[span.thread].append(index)
-    times = [0] * len(spans)
-    for indices in threads.values():
-        indices.sort(key=lambda index: (spans[index].start, -spans[index].end))
-        _, own = nest((spans[index].start for index in indices), (spans[index].end for index in indices))
-        for index, time in zip(indices, own, strict=True):
-            times[index] = time
-    return times
-
-
-def sum_spans(spans: Sequence[Span]) -> tuple[Op, ...]:
-    """One op for each name, largest self time first."""
+def sum_spans(spans: Iterable[Span]) -> tuple[Op, ...]:
+    """One op for each name, largest self time first. Of two spans with equal times, the first is outer."""
+    threads: defaultdict[Hashable, list[Span]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        threads[span.thread].append(span)
     return sum_ops(
         (span.domain, span.name, 1, own, span.end - span.start)
-        for span, own in zip(spans, self_times(spans), strict=True)
+        for thread in threads.values()
+        for span, own in zip(thread, nest((s.start for s in thread), (s.end for s in thread))[1], strict=True)
     )
 
 

@@ -57,8 +57,7 @@ def test_each_execution_is_an_iteration():
 
 @both
 def test_outputs_and_tensors_are_the_inspectors(name, tmp_path):
-    logged = logged_values(FILES / f"{name}.etdp", FILES / f"{name}.bin")
-    (output,) = logged.outputs
+    (output,), logged = logged_values(FILES / f"{name}.etdp", FILES / f"{name}.bin")
     assert output.shape == (2, 3)
     np.testing.assert_allclose(output.ravel(), INSPECTED["output"], rtol=1e-5)
     ops = instruction_ops(FILES / f"{name}.etrecord")

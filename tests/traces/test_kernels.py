@@ -8,7 +8,7 @@ import pytest
 from regressgate.model.errors import RegressgateError
 from regressgate.model.kernel import GRAPH, UNATTRIBUTED, Kernel
 from regressgate.traces import read_kernels
-from regressgate.traces.timeline import markers
+from regressgate.traces.timeline.events import detail
 from regressgate.traces.timeline.kernel_names import demangle, short_name
 from tests.traces import gpu_files
 from tests.traces.gpu_files import (
@@ -283,7 +283,7 @@ def test_pyprof_markers_give_the_call_its_arguments_and_its_trace(tmp_path, form
     assert (first.op, first.module, first.call) == ("aten::mm", "Tensor", "Tensor.matmul")
     assert first.stack == ("a.py:1", "b.py:2")
     assert rows(read(path, by="call"))["Tensor.matmul"] == (2, 81_000)
-    assert markers.detail(call).arguments == "float16[8, 16], top=inf"
+    assert detail(call).arguments == "float16[8, 16], top=inf"
 
 
 def test_marker_text_is_never_run(tmp_path):

@@ -93,7 +93,7 @@ FORMAT = Format(lambda source: bool(_START.match(source.head)), _read)
 
 
 def unmarshal(data: bytes) -> Any:
-    """Not `marshal.loads`, which a damaged file can crash or make ask for gigabytes."""
+    """The value in a marshal dump. A damaged file can crash `marshal.loads`, or make it ask for gigabytes."""
     return _Unmarshaller(data).value(0)
 
 

@@ -5,8 +5,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from itertools import chain
 from pathlib import Path
 from sys import intern
 from typing import Any
@@ -16,73 +15,65 @@ from regressgate.traces.format import Format, View
 from regressgate.traces.json_events import documents
 from regressgate.traces.source import Source, TraceOptionError, opened
 from regressgate.traces.spans import Span, sum_spans
+from regressgate.traces.timeline.kernel_names import demangle
 
 EVENT_LIMIT = 1_000_000  # the profiler drops every event after these, and still writes a valid file
-_NODE_SUFFIX = "_kernel_time"  # fence events have the same category and op, and another suffix
+NODE_SUFFIX = "_kernel_time"  # fence events have the same category and op, and another suffix
 _START = re.compile(rb'\s*\[\s*(\]\s*\Z|\{.{0,4000}?"cat"\s*:\s*"(Session|Node)")', re.DOTALL)
 
 
-@dataclass(frozen=True)
 class _OnnxTrace:
-    runs: list[Span]  # in order of time
-    spans: list[list[Span]]  # the nodes and kernels of each run
-    strays: list[Span]  # those in no run
-    notes: tuple[str, ...]
-    gaps: tuple[str, ...]
+    """One file's runs in order of time, with the nodes and kernels of each."""
+
+    def __init__(self, source: Source, by: str) -> None:
+        self.runs: list[Span] = []
+        spans: list[Span] = []
+        providers: set[str] = set()
+        count = 0
+        pieces = documents(source, lambda text: json.loads(text.decode(errors="replace"), strict=False))
+        for count, event in enumerate(chain.from_iterable(piece["traceEvents"] for piece in pieces), 1):
+            category, name = event.get("cat"), event.get("name", "")
+            if category == "Node" and name.endswith(NODE_SUFFIX):
+                spans.append(_span(event, _node_name(event, by), "cpu"))
+                providers.add(event["args"].get("provider", ""))
+            elif category == "Kernel":
+                spans.append(_device_span(event, count, demangle(name)))
+            elif category == "Session" and name == "model_run":
+                self.runs.append(_span(event, name, "cpu"))
+        self.runs.sort(key=lambda run: run.start)
+        spans.reverse()  # an If or a Loop is written after its body, and must come first when their times tie
+        self.inside, self.strays = _by_run(self.runs, spans)
+        self._notes, self._gaps = _notes(providers, spans), _gaps(count, spans, self.inside, self.strays)
+
+    def profile(self, runs: Sequence[Span], spans: list[Span]) -> Profile:
+        return Profile(
+            "onnxruntime",
+            sum_spans(spans),
+            total=sum(run.end - run.start for run in runs) if runs else None,
+            notes=self._notes,
+            gaps=self._gaps,
+            iterations=len(runs) or None,
+        )
 
 
 def run_profiles(path: Path, by: str = "op") -> list[Profile]:
     """One profile for each `model_run`, in order, by "op", "node" or "shape". Each has the file's gaps."""
     with opened(path) as source:
-        events = _events(source, by)
-        return [_profile(events, [run], spans) for run, spans in zip(events.runs, events.spans, strict=True)]
+        trace = _OnnxTrace(source, by)
+        return [trace.profile([run], spans) for run, spans in zip(trace.runs, trace.inside, strict=True)]
 
 
 def _read(source: Source, view: View) -> Profile:
     if view.step:
         raise TraceOptionError("its iterations are its `model_run` events. Leave out --step.")
-    events = _events(source, view.by or "op")
-    runs = view.after_warmup(events.runs) if view.warmup else events.runs
-    spans = [span for run in events.spans[view.warmup :] for span in run]
-    return view.divided(_profile(events, runs, spans + events.strays))
-
-
-def _profile(events: _OnnxTrace, runs: Sequence[Span], spans: list[Span]) -> Profile:
-    return Profile(
-        "onnxruntime",
-        sum_spans(spans),
-        total=sum(run.end - run.start for run in runs) if runs else None,
-        notes=events.notes,
-        gaps=events.gaps,
-        iterations=len(runs) or None,
-    )
-
-
-def _events(source: Source, by: str) -> _OnnxTrace:
-    runs: list[Span] = []
-    spans: list[Span] = []
-    providers: set[str] = set()
-    kernel_name = cache(_demangled)
-    count = 0
-    for document in documents(source, lambda text: json.loads(text.decode(errors="replace"), strict=False)):
-        for event in document["traceEvents"]:
-            count += 1
-            category, name = event.get("cat"), event.get("name", "")
-            if category == "Node" and name.endswith(_NODE_SUFFIX):
-                spans.append(_span(event, _node_name(event, by), "cpu"))
-                providers.add(event["args"].get("provider", ""))
-            elif category == "Kernel":
-                spans.append(_device_span(event, count, kernel_name(name)))
-            elif category == "Session" and name == "model_run":
-                runs.append(_span(event, name, "cpu"))
-    runs.sort(key=lambda run: run.start)
-    spans.reverse()  # an If or a Loop is written after its body, and must come first when their times tie
-    inside, strays = _by_run(runs, spans)
-    return _OnnxTrace(runs, inside, strays, _notes(providers, spans), _gaps(count, spans, inside, strays))
+    trace = _OnnxTrace(source, view.by or "op")
+    runs = view.after_warmup(trace.runs) if view.warmup else trace.runs
+    spans = [span for run in trace.inside[view.warmup :] for span in run]
+    return view.divided(trace.profile(runs, spans + trace.strays))
 
 
 def _node_name(event: dict[str, Any], by: str) -> str:
-    node = event["name"].removesuffix(_NODE_SUFFIX)
+    node = event["name"].removesuffix(NODE_SUFFIX)
     op = event["args"].get("op_name", node)
     if by == "shape":
         inputs = event["args"].get("input_type_shape", ())
@@ -97,19 +88,13 @@ def _span(event: dict[str, Any], name: str, domain: Domain) -> Span:
     return Span(intern(name), start, start + duration, event.get("tid"), domain)
 
 
-def _demangled(name: str) -> str:
-    from regressgate.traces.timeline.kernel_names import demangle  # a worker on a CPU does without cxxfilt
-
-    return demangle(name)
-
-
 def _device_span(event: dict[str, Any], number: int, name: str) -> Span:
     span = _span(event, name, "memory" if name.lower().startswith(("memcpy", "memset")) else "kernel")
     return span._replace(thread=("device", number))  # kernels may overlap, but never nest
 
 
 def _by_run(runs: list[Span], spans: list[Span]) -> tuple[list[list[Span]], list[Span]]:
-    """Runs may overlap on several threads, so a node looks for a run on its own thread first."""
+    """The spans of each run, and the nodes in none. Runs may overlap, so a node's own thread is preferred."""
     starts: defaultdict[Hashable, list[int]] = defaultdict(list)
     numbers: defaultdict[Hashable, list[int]] = defaultdict(list)
     for number, run in enumerate(runs):

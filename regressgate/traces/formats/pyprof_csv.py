@@ -11,9 +11,8 @@ from regressgate.traces.spans import sum_ops
 from regressgate.traces.spreadsheet import Numbers, delimited, text_lines
 
 _TIME = "sil(ns)"
-_START = re.compile(
-    rb"(?i)(?:[^\r\n]{0,400}(?:\r\n|\n|\r(?!\n))){0,5}[^\r\n]{0,400}sil\(ns\)"
-)  # perhaps below a title
+# The header, perhaps below a title.
+_START = re.compile(rb"(?i)(?:[^\r\n]{0,400}(?:\r\n|\n|\r(?!\n))){0,5}[^\r\n]{0,400}sil\(ns\)")
 _COLUMNS = ("kernel", "op", "module", "layer", "direction")
 _WORDS = {"fprop": "forward", "bprop": "backward", "": UNATTRIBUTED, "-": UNATTRIBUTED, "na": UNATTRIBUTED}
 

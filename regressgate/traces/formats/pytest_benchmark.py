@@ -11,18 +11,16 @@ _START = re.compile(rb'\s*\{\s*"(machine_info|commit_info|benchmarks|datetime|ve
 
 
 def _recognise(source: Source) -> bool:
-    return bool(_START.match(source.head)) and (
-        b'"machine_info"' in source.head or b'"fullname"' in source.head
-    )
+    has_own_key = b'"machine_info"' in source.head or b'"fullname"' in source.head
+    return has_own_key and bool(_START.match(source.head))
 
 
 def _read(source: Source, view: View) -> Profile:
     try:
         saved = json.loads(source.read())
     except json.JSONDecodeError as error:
-        raise DamagedTraceError(
-            f"its JSON is cut short or damaged at line {error.lineno}. Save it again."
-        ) from None
+        problem = f"its JSON is cut short or damaged at line {error.lineno}. Save it again."
+        raise DamagedTraceError(problem) from None
     ops = {}
     for benchmark in saved["benchmarks"]:
         name, stats = str(benchmark["fullname"]), benchmark["stats"]

@@ -5,7 +5,7 @@ The invalid JSON that the profiler is known to write is mended first, which adds
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cache
 from sys import intern
@@ -26,9 +26,9 @@ from regressgate.traces.timeline.events import (
     TableBuilder,
     Timeline,
     call_role,
+    without_step_number,
 )
 from regressgate.traces.timeline.kernel_names import demangle
-from regressgate.traces.timeline.markers import without_step_number
 from regressgate.traces.timeline.summary import timeline_format
 
 _SPANS = {"cpu_op": Role.OP, "Operator": Role.OP, "user_annotation": Role.ANNOTATION}
@@ -110,7 +110,6 @@ class _ChromeReader:
         self._threads: Numbering[tuple[str, str]] = Numbering()
         self._details: Numbering[SpanDetail] = Numbering()
         self._configs: Numbering[LaunchConfig] = Numbering()
-        self._kernel_name = cache(lambda name: self._names[demangle(name)])
         self._thread = cache(lambda pid, tid: self._threads[str(pid), str(tid)])
         self._call_role = cache(call_role)
         self._was_repaired = False
@@ -136,7 +135,7 @@ class _ChromeReader:
             thread_name=threads.__getitem__,
             tick_ns=1 if ((events.end - events.start) % 1000).any() else 1000,
             device=" + ".join(gpus) if gpus and (len(calls) or len(events)) else None,
-            notes=self._notes(document.distributed or {}),
+            notes=tuple(self._notes(document.distributed or {})),
         )
 
     def _decode(self, text: bytes) -> _Document[Any]:
@@ -173,19 +172,17 @@ class _ChromeReader:
         self._device_events.add(
             **_times(events),
             role=[_DEVICE_EVENTS[event.cat or ""] for event in events],
-            name=[self._kernel_name(event.name) for event in events],
+            name=[self._names[demangle(event.name)] for event in events],
             link=_links(events),
             **({"extra": [self._configs[_config(e.args)] for e in events]} if self._detailed else {}),
         )
 
-    def _notes(self, distributed: dict[str, Any]) -> tuple[str, ...]:
-        notes = []
+    def _notes(self, distributed: dict[str, Any]) -> Iterator[str]:
         if self._was_repaired:
-            notes.append("Its JSON was invalid in a way that torch.profiler is known for, and was repaired.")
+            yield "Its JSON was invalid in a way that torch.profiler is known for, and was repaired."
         rank, ranks = distributed.get("rank"), distributed.get("world_size")
         if isinstance(rank, int) and isinstance(ranks, int) and ranks > 1:
-            notes.append(f"It is rank {rank} of a job of {ranks}.")
-        return tuple(notes)
+            yield f"It is rank {rank} of a job of {ranks}."
 
 
 def _times(events: Sequence[_ChromeEvent[Any]]) -> dict[str, Ints]:
@@ -194,7 +191,7 @@ def _times(events: Sequence[_ChromeEvent[Any]]) -> dict[str, Ints]:
 
 
 def _nanoseconds(microseconds: list[Any]) -> Ints:
-    """Exact, also for an epoch time with decimals, whose rounding as a double would upset the nesting."""
+    """The times in exact nanoseconds. An epoch time, rounded to a double, would upset the nesting."""
     text = b",".join(microseconds).replace(b'"', b"")
     values = np.array(msgspec.json.decode(b"[%b]" % text, type=list[float]), np.float64)
     largest = np.abs(values).max(initial=0)
@@ -215,12 +212,8 @@ def _detail(args: _DetailedArgs | None) -> SpanDetail:
         return SpanDetail()
     dims = b"".join(bytes(args.dims or args.old_dims).split()).replace(b",", b", ").decode(errors="replace")
     sequence = None if args.sequence is None or args.sequence < 0 else args.sequence
-    return SpanDetail(dims or None, sequence, _frames(args.stack), args.modules or None)
-
-
-def _frames(stack: str) -> tuple[str, ...]:
-    """Old traces list the innermost frame first."""
-    return tuple(intern(frame) for frame in reversed(stack.split(";")) if frame)
+    frames = reversed(args.stack.split(";"))  # old traces list the innermost frame first
+    return SpanDetail(dims or None, sequence, tuple(map(intern, filter(None, frames))), args.modules or None)
 
 
 def _config(args: _DetailedArgs | None) -> LaunchConfig:
@@ -231,14 +224,8 @@ def _config(args: _DetailedArgs | None) -> LaunchConfig:
     return LaunchConfig(device, stream, grid, block)
 
 
-FORMAT = timeline_format(
-    lambda source: bool(_START.match(source.head)),
-    lambda source, detailed: _ChromeReader(detailed).read(source),
-)
-
-
 def repaired(data: bytes) -> bytes:
-    """Escapes quotes, backslashes and control characters in text, and makes a bare `N/A` or `nan` null."""
+    """The JSON with stray quotes, backslashes and control characters escaped, and `N/A` or `nan` as null."""
     text = _FAULTY_NAME.sub(_whole_name, data.decode(errors="replace"))
     return _TOKEN.sub(_token, text).encode()
 
@@ -256,3 +243,10 @@ def _token(match: re.Match[str]) -> str:
     if match["text"]:
         return _ESCAPE_OR_FAULT.sub(lambda found: found[1] or json.dumps(found[0])[1:-1], match[0])
     return match["sound"] or "null"
+
+
+def _load(source: Source, detailed: bool) -> Timeline:
+    return _ChromeReader(detailed).read(source)
+
+
+FORMAT = timeline_format(lambda source: bool(_START.match(source.head)), _load)

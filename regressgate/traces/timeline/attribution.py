@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from regressgate.model.kernel import Kernel
 from regressgate.traces.spans import nest
-from regressgate.traces.timeline.events import EventTable, Ints, Mask, Role, Timeline
+from regressgate.traces.timeline.events import BATCH, STEP, EventTable, Ints, Mask, Role, Timeline, op_type
 from regressgate.traces.timeline.kernel_names import short_name
-from regressgate.traces.timeline.markers import BATCH, STEP, op_type
 
 T = TypeVar("T")
 
@@ -60,7 +59,7 @@ class Nesting:
         return found
 
     def path(self, span: int) -> list[int]:
-        """From the outermost span down to this one."""
+        """The spans from the outermost one down to this one."""
         path = []
         while span >= 0:
             path.append(span)
@@ -96,7 +95,7 @@ class Owners:
         self._detail = cache(lambda span: timeline.detail(int(timeline.spans.extra[span])))
 
     def op(self) -> list[str | None]:
-        """An NVTX trace has only ranges to go by, so there any range may be the op."""
+        """The innermost op. An NVTX trace has only ranges to go by, so there any range may be one."""
         grouped = cache(op_type)
         is_op = self._spans.having(Role.OP)
         return _each(self._op, lambda span: self._name(span) if is_op[span] else grouped(self._name(span)))
@@ -128,7 +127,7 @@ class Owners:
         return ["backward" if is_backward else "forward" for is_backward in backward.tolist()]
 
     def sequence(self) -> list[int | None]:
-        """Inner ops carry no number, or 0 in a backward pass, so the outermost op's number is taken."""
+        """Autograd's number of the outermost op, since inner ops carry none, or 0 in a backward pass."""
         ops = Nesting(self._spans, self._spans.having(Role.OP, Role.NVTX_OP))
 
         def number(span: int) -> int | None:

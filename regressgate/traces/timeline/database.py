@@ -1,19 +1,32 @@
 """A profiler's SQLite file, opened read-only. Tables and columns come and go between versions."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from regressgate.model.kernel import GRAPH
 from regressgate.traces.source import CutShortError, DamagedTraceError, Source, UnknownFormatError
-from regressgate.traces.timeline.events import Ints, LaunchConfig
+from regressgate.traces.timeline.events import (
+    EventTable,
+    Ints,
+    LaunchConfig,
+    Numbering,
+    Role,
+    TableBuilder,
+    copy_name,
+)
+from regressgate.traces.timeline.kernel_names import demangle
 
 ACTIVITY = "CUPTI_ACTIVITY_KIND_"
-CONFIG_COLUMNS = ("deviceId", "streamId", "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ")
+_CONFIG_COLUMNS = ("deviceId", "streamId", "gridX", "gridY", "gridZ", "blockX", "blockY", "blockZ")
+_ROLES = {"KERNEL": Role.KERNEL, "CONCURRENT_KERNEL": Role.KERNEL, "GRAPH_TRACE": Role.GRAPH}
+_FIXED_NAMES = {"GRAPH_TRACE": GRAPH, "MEMSET": "Memset"}  # a graph's id differs from run to run
 
 
 class Database:
@@ -22,12 +35,11 @@ class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         # Views are left out, since one could run any query.
-        self.tables = {
-            name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type='table'")
-        }
+        listed = connection.execute("SELECT name FROM sqlite_master WHERE type='table'")
+        self.tables = {name for (name,) in listed}
 
     def rows(self, table: str, *columns: str, default: str = "NULL") -> Iterator[tuple[Any, ...]]:
-        """No rows for an absent table. A column that ends in `?` may be absent too, and then is `default`."""
+        """The table's rows, or none if it is absent. A column marked `?` is `default` where it is absent."""
         if table not in self.tables:
             return iter(())
         present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
@@ -46,39 +58,70 @@ class Database:
         values = chain.from_iterable(self.rows(table, *columns, default="-1"))
         return np.fromiter(values, np.int64).reshape(-1, len(columns)).T
 
+    def device_events(
+        self, tables: dict[str, str], strings: dict[int, str], names: Numbering[str], *, by_pid: bool
+    ) -> EventTable:
+        """The kernels, graphs and copies in `tables`, which gives for each the column that names a row."""
+
+        def number(table: str, key: int) -> int:
+            if table.endswith("KERNEL"):
+                return names[demangle(strings.get(key, "(unnamed)"))]
+            return names[_FIXED_NAMES.get(table) or copy_name(key)]
+
+        events = TableBuilder()
+        for table, column in tables.items():
+            columns = ("start", "end", "correlationId", "globalPid" if by_pid else "globalPid?", column)
+            start, end, correlation, process, keys = self.integers(ACTIVITY + table, *columns)
+            links = link(process, correlation) if by_pid else correlation
+            role, name = _ROLES.get(table, Role.COPY), translated(keys, partial(number, table))
+            rows = len(events) + np.arange(len(start))
+            events.add(start=start, end=end, role=role, name=name, link=links, extra=rows)
+        return events.build()
+
+    def configs(self, tables: Iterable[str], *, optional: bool) -> Callable[[int], LaunchConfig]:
+        """A function from a kernel's row, counted through all of `tables`, to its launch configuration."""
+        columns = [f"{column}?" if optional else column for column in _CONFIG_COLUMNS]
+        parts = [self.integers(ACTIVITY + table, *columns) for table in tables]
+        return partial(_launch_config, np.hstack(parts or [np.zeros((0, 0), np.int64)]))
+
 
 @contextmanager
 def database(path: Path) -> Iterator[Database]:
+    # `immutable` takes no lock and writes no journal, so a read-only folder will do.
+    address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
     try:
-        # `immutable` takes no lock and writes no journal, so a read-only folder will do.
-        with closing(
-            sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
-        ) as connection:
+        with closing(sqlite3.connect(address, uri=True)) as connection:
             connection.text_factory = lambda text: text.decode(errors="replace")
             yield Database(connection)
     except sqlite3.Error as error:
-        raise DamagedTraceError(
-            f"its database is cut short or damaged ({error}). Export or copy it again."
-        ) from None
+        problem = f"its database is cut short or damaged ({error}). Export or copy it again."
+        raise DamagedTraceError(problem) from None
 
 
 def has_table(source: Source, table: str) -> bool:
     if not source.is_sqlite:
         return False
-    _check_length(source)
+    # SQLite fills a last page that is cut short with zeros, and reads on.
+    page_bytes = int.from_bytes(source.head[16:18], "big")
+    if not page_bytes or source.path.stat().st_size % (1 << 16 if page_bytes == 1 else page_bytes):
+        raise CutShortError("its database is cut short. Export or copy it again.")
     with database(source.path) as opened:
         return table in opened.tables
 
 
-def _check_length(source: Source) -> None:
-    """SQLite fills a last page that is cut short with zeros, and reads on."""
-    page_bytes = int.from_bytes(source.head[16:18], "big")
-    if not page_bytes or source.path.stat().st_size % (1 << 16 if page_bytes == 1 else page_bytes):
-        raise CutShortError("its database is cut short. Export or copy it again.")
+def link(global_id: Ints, correlation: Ints) -> Ints:
+    """nsys's correlation ids, each joined with its process, since it is unique only within that."""
+    return np.where(correlation < 0, -1, (global_id >> 24 & 0x7FFF_FFFF) << 32 | correlation & 0xFFFF_FFFF)
 
 
-def place(columns: Ints, row: int) -> LaunchConfig:
-    """One row of the CONFIG_COLUMNS; a row that is not there is an unknown place."""
+def translated(keys: Ints, translate: Callable[[int], int]) -> Ints:
+    """Each key's translation, worked out once for each different key."""
+    different, places = np.unique(keys, return_inverse=True)
+    return np.array([translate(key) for key in different.tolist()], np.int64)[places]
+
+
+def _launch_config(columns: Ints, row: int) -> LaunchConfig:
+    """The values in one row of the _CONFIG_COLUMNS, or none if there is no such row."""
     if not 0 <= row < columns.shape[1]:
         return LaunchConfig()
     device, stream, *sizes = columns[:, row].tolist()

@@ -1,8 +1,10 @@
-"""The events of a GPU profiler's trace, in columns: what the torch, nsys and nvprof readers all produce."""
+"""The events of a GPU profiler's trace, in columns, and what their names and NVTX texts mean."""
 
+import ast
 import re
+import warnings
 from array import array
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum, auto
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -15,6 +17,16 @@ Mask = NDArray[np.bool_]
 K = TypeVar("K", bound=Hashable)
 
 _LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|^(cuda|cu)Launch(_|$)")
+
+STEP = "ProfilerStep"
+CALL_TRACE = "(call trace)"
+BATCH = re.compile(r"Batch-")  # ONNX Runtime's range round one run
+_NODE = re.compile(r"([A-Z]\w*)\.(?=.)")  # its range round one node: `MatMul.12(/encoder/MatMul)`
+_SUFFIX = re.compile(r", (?:seq|op_id|sizes|input_op_ids) = ")  # from PyTorch's emit_nvtx
+_SEQUENCE = re.compile(r", seq = (\d{1,18})")
+_SIZES = re.compile(r", sizes = (.*?)(?:, (?:input_op_ids|op_id|seq) = |$)")
+_CALL = re.compile(r"""\{['"]mod['"]: ['"]([^'"]*)['"], ['"]op['"]: ['"]([^'"]*)['"]""")
+_MAX_LITERAL = 100_000  # characters; Python's parser is not made for more
 
 
 class Role(IntEnum):
@@ -94,7 +106,7 @@ class Timeline:
     gaps: tuple[str, ...] = ()
 
     def named(self, fits: Callable[[str], object]) -> Mask:
-        """Which spans have a name that fits."""
+        """True for each span whose name fits."""
         fitting = np.fromiter((bool(fits(name)) for name in self.names), bool, len(self.names))
         return fitting[self.spans.name]
 
@@ -133,6 +145,12 @@ class TableBuilder:
         return EventTable(**columns)
 
 
+def table_of(**columns: ArrayLike) -> EventTable:
+    builder = TableBuilder()
+    builder.add(**columns)
+    return builder.build()
+
+
 def call_role(name: str) -> Role:
     """The role of a CUDA or HIP call."""
     if "GraphLaunch" in name:
@@ -143,12 +161,92 @@ def call_role(name: str) -> Role:
 
 
 def copy_name(kind: int | None) -> str:
-    """The row for CUPTI's number of a kind of copy."""
+    """The name of a copy, such as `Memcpy HtoD`, from CUPTI's number for its kind."""
     kinds = ("HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP")
     return f"Memcpy {kinds[kind - 1]}" if kind and 0 < kind <= len(kinds) else "Memcpy"
 
 
-def translated(keys: Ints, translate: Callable[[int], int]) -> Ints:
-    """Each key's translation, worked out once for each different key."""
-    different, places = np.unique(keys, return_inverse=True)
-    return np.array([translate(key) for key in different.tolist()], np.int64)[places]
+class Markers:
+    """Collects the NVTX ranges of one file. Their text is only ever parsed, never run."""
+
+    def __init__(self, detailed: bool) -> None:
+        self.names: Numbering[str] = Numbering()  # the reader numbers its kernels here too
+        self.unclosed = 0  # the reader counts the ranges that have no end
+        self._detailed = detailed
+        self._texts: list[str] = []
+        self._rows = array("q")
+
+    def add(self, text: str, start: int, end: int, thread: int, *, loose: bool = False) -> None:
+        name, role = classify(text)
+        self._rows.extend((start, end, thread, self.names[name], Role.NVTX_LOOSE if loose else role))
+        if self._detailed:
+            self._texts.append(text)
+
+    def spans(self) -> EventTable:
+        start, end, thread, name, role = np.frombuffer(self._rows, np.int64).reshape(-1, 5).T
+        return table_of(start=start, end=end, thread=thread, name=name, role=role, extra=np.arange(len(end)))
+
+    def detail(self, extra: int) -> SpanDetail:
+        return detail(self._texts[extra]) if self._detailed else SpanDetail()
+
+    def notes(self) -> Iterator[str]:
+        if self.unclosed:
+            yield f"NVTX ranges that were never closed are left out: {self.unclosed:,}."
+
+
+def classify(text: str) -> tuple[str, Role]:
+    """The name of a range, less what changes from call to call, and its role."""
+    if text.startswith("{"):
+        if call := _CALL.match(text):
+            return f"{call[1]}.{call[2]}", Role.CALL_MARKER
+        if "traceMarker" in text[:200]:
+            return CALL_TRACE, Role.STACK_MARKER
+    if suffix := _SUFFIX.search(text):
+        return without_step_number(text[: suffix.start()]), Role.NVTX_OP
+    return without_step_number(text) or "(unnamed)", Role.NVTX_RANGE
+
+
+def without_step_number(name: str) -> str:
+    return STEP if name.startswith(f"{STEP}#") else name
+
+
+def op_type(name: str) -> str:
+    """`MatMul` for `MatMul.node`; any other name as it is."""
+    node = _NODE.match(name)
+    return node[1] if node and "#" not in name else name  # `Optimizer.step#SGD.step` is torch's
+
+
+def detail(text: str) -> SpanDetail:
+    """What the text of a range from `emit_nvtx` or PyProf says beside its name."""
+    if not text.startswith("{"):
+        sequence, sizes = _SEQUENCE.search(text), _SIZES.search(text)
+        return SpanDetail(sizes and sizes[1], int(sequence[1]) if sequence else None)
+    marker, call = _literal(text), _CALL.match(text)
+    arguments, stack = marker.get("args"), marker.get("traceMarker")
+    return SpanDetail(
+        arguments=", ".join(map(_argument, arguments)) if isinstance(arguments, list | tuple) else None,
+        stack=tuple(map(str, stack)) if isinstance(stack, list | tuple) else (),
+        module=call[1] if call else None,
+    )
+
+
+def _literal(text: str) -> dict[Any, Any]:
+    quoted = re.sub(r"(?<=: )(-?inf|nan)(?=[,}])", r"'\1'", text[:_MAX_LITERAL])  # these are not literals
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of escapes in Windows paths
+            value = ast.literal_eval(quoted)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _argument(argument: object) -> str:
+    if not isinstance(argument, dict):
+        return str(argument)
+    label = f"{argument['name']}=" if argument.get("name") else ""
+    if isinstance(shape := argument.get("shape"), list | tuple):
+        return f"{label}{argument.get('dtype', '')}{list(shape)}"
+    if isinstance(value := argument.get("value"), list | tuple):
+        return f"{label}({', '.join(map(_argument, value))})"
+    return f"{label}{value}"

@@ -1,17 +1,19 @@
 """Readable names of GPU kernels."""
 
 import re
-
-import cxxfilt
+from functools import lru_cache
 
 _BUILD = re.compile(r"tmpxft_[0-9a-f]{8}_[0-9a-f]{8}")  # nvcc's process id, in an anonymous namespace
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)|<unnamed>")
 
 
+@lru_cache(maxsize=1 << 14)  # a trace runs the same kernels over and over
 def demangle(name: str) -> str:
     """The C++ name. One that will not demangle is kept, less the part that differs from build to build."""
     # Older libraries turn bfloat16 (DF16b) into a wrong type without complaining.
     if name.startswith("_Z") and "DF16b" not in name and "\0" not in name:
+        import cxxfilt  # a worker on a CPU does without it
+
         try:
             return str(cxxfilt.demangle(name))
         except (cxxfilt.Error, OSError, UnicodeError):

@@ -1,4 +1,4 @@
-"""A timeline summed into a profile: its iterations, where its warm-up ends, and its ops."""
+"""A timeline summed into a profile: its iterations, where its warm-up ends, its ops, and what it has lost."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,20 @@ from regressgate.traces.format import Format, Listing, View
 from regressgate.traces.source import Source, TraceOptionError
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.timeline.attribution import Launches, Nesting, Owners
-from regressgate.traces.timeline.events import Ints, Mask, Numbering, Role, Timeline
-from regressgate.traces.timeline.losses import losses
-from regressgate.traces.timeline.markers import BATCH, STEP, op_type
+from regressgate.traces.timeline.events import (
+    BATCH,
+    STEP,
+    EventTable,
+    Ints,
+    Mask,
+    Numbering,
+    Role,
+    Timeline,
+    op_type,
+)
 
+# A capture that is cut out of a longer run ends with a few launches whose kernels were still queued.
+TOLERATED_LOSS = 0.02
 _STRAY_EVENTS = 20  # as many as the end of a loop may leave in a step that ran no iteration
 _EMPTY_STEP = "A step at its start or end holds next to nothing, so it is not counted as an iteration."
 
@@ -29,7 +39,7 @@ Load = Callable[[Source, bool], Timeline]
 _GROUPINGS = ("op", "kernel", "range", "module", "shape", "layer", "call", "direction")
 _NEED_DETAILS = ("module", "shape", "layer")
 _PUSHED = (Role.ANNOTATION, Role.NVTX_OP, Role.NVTX_RANGE, Role.CALL_MARKER, Role.STACK_MARKER)
-_NO_KERNELS = "it holds no GPU kernels."
+_NOTHING = "The capture holds no operator, range or kernel. Check what the profiler was told to record."
 
 
 class Window(NamedTuple):
@@ -64,7 +74,8 @@ def chosen_window(timeline: Timeline, view: View, launch_times: Ints) -> Window:
     if view.warmup or view.step:
         start, end = kept[0].start, min(end, int(timeline.spans.end[marks].max()))
     is_whole_file = view.verbatim and not view.per_iteration
-    return (Window() if is_whole_file else Window(start, end))._replace(
+    window = Window() if is_whole_file else Window(start, end)
+    return window._replace(
         iterations=len(kept),
         total=sum(step.end - step.start for step in kept) if is_torch or view.step else None,
         notes=(_EMPTY_STEP,) if skips_first or skips_last else (),
@@ -81,35 +92,34 @@ def step_marks(timeline: Timeline, pattern: str | None) -> Mask:
 
 
 def _steps(timeline: Timeline, marks: Mask) -> list[Window]:
-    """Every process marks its own steps, so those of the one with the most stand for all."""
+    """The iterations in order of time. Every process marks its own, so the longest list is taken."""
     spans = timeline.spans
     marks = marks & ~timeline.named(lambda name: BATCH.match(name) and name.endswith(" Backward"))
     if not marks.any():
         return []
     processes: defaultdict[str, list[Window]] = defaultdict(list)
-    for thread, start, end in zip(
-        *(at[marks].tolist() for at in (spans.thread, spans.start, spans.end)), strict=True
-    ):
+    columns = (column[marks].tolist() for column in (spans.thread, spans.start, spans.end))
+    for thread, start, end in zip(*columns, strict=True):
         processes[timeline.thread_name(thread)[0]].append(Window(start, end))
     steps = max(processes.values(), key=len)
     return sorted(steps)
 
 
 def _events_in(timeline: Timeline, step: Window, launch_times: Ints) -> int:
-    """Its spans and launches, less Python frames and its own mark."""
+    """The number of spans and launches in a step, less Python frames and its own mark."""
     spans = step.holds(timeline.spans.start) & (timeline.spans.role != Role.FRAME)
     return max(int(np.count_nonzero(spans) + np.count_nonzero(step.holds(launch_times))) - 1, 0)
 
 
 def _empty_ends(timeline: Timeline, steps: list[Window], launch_times: Ints) -> tuple[bool, bool]:
-    """`profiler.step()` opens a step, so a loop leaves an empty one first or last, where it calls that."""
+    """Whether the first and the last step are empty. `profiler.step()` opens one, so a loop leaves one."""
     first, middle, last = (_events_in(timeline, steps[at], launch_times) for at in (0, len(steps) // 2, -1))
     few = min(max(first, middle, last) / 10, _STRAY_EVENTS)
     return first < few, last < few
 
 
 def _untraced_steps(timeline: Timeline, steps: list[Window], launch_times: Ints) -> tuple[str, ...]:
-    """When CUPTI stops part-way, launches vanish with their kernels, and only the steps go on."""
+    """A gap if the last steps launch nothing: when CUPTI stops, launches vanish with their kernels."""
     if not len(launch_times):
         return ()
     last_launch = launch_times.max()
@@ -126,7 +136,7 @@ def _untraced_steps(timeline: Timeline, steps: list[Window], launch_times: Ints)
 
 
 def _counted_window(timeline: Timeline, view: View, launch_times: Ints) -> Window:
-    """With no marks, the names that occur equally often in every iteration show where the warm-up ends."""
+    """What follows an unmarked warm-up, found by the names that occur equally often in every iteration."""
     if not view.iterations:
         raise TraceOptionError(
             "it marks no iterations, so its warm-up cannot be found. Name the range round one iteration "
@@ -191,19 +201,20 @@ class TimelineSums:
 
     def require_kernels(self) -> None:
         if not self._kernels.any():
-            raise TraceOptionError(" ".join((_NO_KERNELS, *self.timeline.gaps, *self._loss_gaps)))
+            raise TraceOptionError(
+                " ".join(("it holds no GPU kernels.", *self.timeline.gaps, *self._loss_gaps))
+            )
 
     def profile(self, window: Window, without: Mask | None = None) -> Profile:
         """The sums over a window. The spans in `without` get no row."""
         timeline = self.timeline
         spans = window.holds(timeline.spans.start) & self._shown
-        spans &= True if without is None else ~without
+        if without is not None:
+            spans &= ~without
         ops = sum_ops(self._rows(spans, window.holds(self.launches.time)))
         gaps = (*timeline.gaps, *self._loss_gaps, *window.gaps)
         if not gaps and not len(timeline.spans) and not len(timeline.device_events):
-            gaps = (
-                "The capture holds no operator, range or kernel. Check what the profiler was told to record.",
-            )
+            gaps = (_NOTHING,)
         return Profile(
             timeline.source,
             ops,
@@ -221,31 +232,25 @@ class TimelineSums:
         return [self.profile(Window(start, end, total=end - start), marks) for start, end in steps]
 
     def _rows(self, spans: Mask, events: Mask) -> Iterator[OpSums]:
-        timeline = self.timeline
         if self._by and self._kernels.any():
-            chosen = np.flatnonzero(events & self._kernels)
-            if self._by == "kernel":
-                return self._device_rows(
-                    "kernel", chosen, timeline.names, timeline.device_events.name[chosen]
-                )
-            return self._device_rows("kernel", chosen, *self._owned(self.launches.owners(chosen)))
-        ops = spans & timeline.spans.having(Role.OP)
-        if self._by == "range" or (self._by and not ops.any()):
-            return self._span_rows("range", spans & ~ops)
-        return self._span_rows("cpu", ops) if self._by else self._all_rows(spans, ops, events)
-
-    def _all_rows(self, spans: Mask, ops: Mask, events: Mask) -> Iterator[OpSums]:
-        yield from self._span_rows("cpu", ops)
-        yield from self._span_rows("range", spans & ~ops)
-        names = self.timeline.device_events.name
-        kernels, copies = np.flatnonzero(events & self._kernels), np.flatnonzero(events & ~self._kernels)
-        yield from self._device_rows("kernel", kernels, self.timeline.names, names[kernels])
-        yield from self._device_rows("memory", copies, self.timeline.names, names[copies])
+            yield from self._device_rows("kernel", events & self._kernels)
+            return
+        ops = spans & self.timeline.spans.having(Role.OP)
+        if not self._by:
+            yield from self._span_rows("cpu", ops)
+            yield from self._span_rows("range", spans & ~ops)
+            yield from self._device_rows("kernel", events & self._kernels)
+            yield from self._device_rows("memory", events & ~self._kernels)
+        elif self._by == "range" or not ops.any():
+            yield from self._span_rows("range", spans & ~ops)
+        else:
+            yield from self._span_rows("cpu", ops)
 
     def _span_rows(self, domain: Domain, chosen: Mask) -> Iterator[OpSums]:
         spans = self.timeline.spans
         own = self._self_time[chosen]
-        names, numbers = self._op_names if domain == "cpu" else self.timeline.names, spans.name[chosen]
+        names = self._op_names if domain == "cpu" else self.timeline.names
+        numbers = spans.name[chosen]
         if self._by == "shape":
             details = map(self.timeline.detail, spans.extra[chosen].tolist())
             pairs = zip(numbers.tolist(), details, strict=True)
@@ -259,10 +264,11 @@ class TimelineSums:
         total -= spans.start[chosen]
         return _sums(domain, names, numbers, own, total.clip(min=0, out=total))
 
-    def _device_rows(
-        self, domain: Domain, chosen: Ints, names: Sequence[str], numbers: Ints
-    ) -> Iterator[OpSums]:
+    def _device_rows(self, domain: Domain, chosen: Mask) -> Iterator[OpSums]:
         events = self.timeline.device_events
+        names, numbers = self.timeline.names, events.name[chosen]
+        if self._by not in (None, "kernel"):
+            names, numbers = self._owned(self.launches.owners(np.flatnonzero(chosen)))
         durations = (events.end[chosen] - events.start[chosen]).clip(min=0)
         return _sums(domain, names, numbers, durations, durations)
 
@@ -271,7 +277,7 @@ class TimelineSums:
 
     @cached_property
     def _self_time(self) -> Ints:
-        """Operators nest only in operators and ranges in ranges, so that each domain adds up."""
+        """Each span's self time. Operators nest only in operators and ranges in ranges, so domains add up."""
         spans = self.timeline.spans
         times = np.zeros(len(spans), np.int64)
         for roles in ((Role.OP,), _PUSHED, (Role.NVTX_LOOSE,)):
@@ -302,3 +308,68 @@ def _sums(domain: Domain, names: Sequence[str], numbers: Ints, own: Ints, total:
     owns, totals = (np.bincount(numbers, times) for times in (own, total))  # exact up to 104 days
     for number in np.flatnonzero(counts).tolist():
         yield domain, names[number], int(counts[number]), int(owns[number]), int(totals[number])
+
+
+def losses(timeline: Timeline) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The notes on small losses, and the gaps. Tracing often fails silently, which looks like a speed-up."""
+    found = [*_lost_launches(timeline), *_lost_times(timeline)]
+    notes = tuple(f"{text}." for text, _, share in found if share <= TOLERATED_LOSS)
+    gaps = tuple(f"{text}. {fix}" for text, fix, share in found if share > TOLERATED_LOSS)
+    return notes, gaps
+
+
+def _lost_launches(timeline: Timeline) -> Iterator[tuple[str, str, float]]:
+    calls, events = timeline.calls, timeline.device_events
+    for role, noun in ((Role.LAUNCH, "kernel"), (Role.GRAPH_LAUNCH, "graph")):
+        links = calls.link[calls.having(role) & ~_captured(calls)]
+        if not len(links):
+            continue
+        # Without ids to join by, all that shows is whether there are kernels at all.
+        lost = np.count_nonzero(~_among(links, events.link) & ((links >= 0) | (len(events) == 0)))
+        if lost:
+            yield (
+                f"{lost:,} of {len(links):,} {noun} launches have no kernel in the file",
+                "GPU tracing failed or dropped events. Check that no other profiler or counter mode holds "
+                "CUPTI, synchronise the device before the capture stops, and record it again.",
+                lost / len(links),
+            )
+
+
+def _among(values: Ints, others: Ints) -> Mask:
+    """True for each value that is in `others`. `np.isin` takes several times as long when most differ."""
+    ordered = np.sort(others)
+    return np.searchsorted(ordered, values, side="right") > np.searchsorted(ordered, values)
+
+
+def _captured(calls: EventTable) -> Mask:
+    """The calls made while a graph was being recorded, which run nothing."""
+    begun, ended = (
+        np.searchsorted(np.sort(calls.start[calls.having(role)]), calls.start, side="right")
+        for role in (Role.CAPTURE_BEGIN, Role.CAPTURE_END)
+    )
+    return begun > ended
+
+
+def _lost_times(timeline: Timeline) -> Iterator[tuple[str, str, float]]:
+    spans, events = timeline.spans, timeline.device_events
+    has_nanoseconds = ((spans.end[:1000] - spans.start[:1000]) % 1000).any()
+    for noun, table, chosen in (
+        ("kernels", events, events.having(Role.KERNEL, Role.GRAPH)),
+        ("operators and ranges", spans, ~spans.having(Role.FRAME)),
+    ):
+        count = np.count_nonzero(chosen)
+        at_zero, instant = chosen & (table.start == 0), chosen & (table.end == table.start)
+        bad = (chosen & (table.end < table.start)) | (at_zero & instant)
+        if np.count_nonzero(at_zero) > max(8, count * TOLERATED_LOSS):  # more than could start together
+            bad |= at_zero
+        # In whole microseconds a short event lasts 0, but not nearly all do. In nanoseconds none does.
+        if np.count_nonzero(instant) > max(2, 0.9 * count) or (table is events and timeline.tick_ns == 1):
+            bad |= instant
+        elif table is spans and instant.any() and has_nanoseconds:
+            bad |= instant & spans.having(Role.OP)
+        if lost := np.count_nonzero(bad):
+            yield (
+                f"{lost:,} of {count:,} {noun} have zeroed or impossible timestamps",
+                "The profiler lost their times, as it does when its buffers overflow. Record it again.",
+                float(lost / count),
+            )

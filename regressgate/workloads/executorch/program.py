@@ -19,6 +19,8 @@ from regressgate.worker.imports import belongs_to
 from regressgate.workloads.python.factory import call_factory
 from regressgate.workloads.python.torch_backend import split_inputs
 
+_Inputs = tuple[tuple[Any, ...], dict[str, Any]]  # positional, and by keyword
+
 
 class _Program(ExecutorchSubject):
     def __init__(self, program: bytes, inputs: list[Any]) -> None:
@@ -45,20 +47,18 @@ def open_program(site: Site) -> ExecutorchSubject:
             "factory",
             f"it returned {type(made).__name__}. Return a (module, inputs) pair, with a torch.nn.Module.",
         )
-    args, keywords = split_inputs(made[1])
-    program = exported_program(made[0].eval(), args, keywords, site)
+    inputs = split_inputs(made[1])
+    program = _exported_program(made[0].eval(), inputs, site)
     portable_lib._unsafe_reset_threadpool(workload.threads)  # safe here: no program holds the old pool yet
-    return _Program(program, tree_leaves((args, keywords)))
+    return _Program(program, tree_leaves(inputs))
 
 
-def exported_program(
-    module: torch.nn.Module, args: tuple[Any, ...], keywords: dict[str, Any], site: Site
-) -> bytes:
+def _exported_program(module: torch.nn.Module, inputs: _Inputs, site: Site) -> bytes:
     """The content of the .pte file. It is kept beside the workers' scratch folders, which last one run."""
-    kept = site.scratch.parent / f"{_fingerprint(module, (args, keywords), site)}.pte"
+    kept = site.scratch.parent / f"{_fingerprint(module, inputs, site)}.pte"
     if not kept.exists():
         draft, failure = site.scratch / "program.pte", site.scratch / "export.log"
-        job = (module, args, keywords, site.workload.params.delegate, draft, failure)
+        job = (module, inputs, site.workload.params.delegate, draft, failure)
         if sys.platform == "linux":  # in a child, so that this worker's heap is like those of the later ones
             child = multiprocessing.get_context("fork").Process(target=_export, args=job)
             child.start()
@@ -72,14 +72,7 @@ def exported_program(
     return kept.read_bytes()
 
 
-def _export(
-    module: torch.nn.Module,
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-    delegate: str,
-    draft: Path,
-    failure: Path,
-) -> None:
+def _export(module: torch.nn.Module, inputs: _Inputs, delegate: str, draft: Path, failure: Path) -> None:
     torch.set_num_threads(1)  # a pool of threads does not survive a fork
     try:
         from executorch.exir import to_edge_transform_and_lower
@@ -89,9 +82,7 @@ def _export(
             from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
             partitioners.append(XnnpackPartitioner())
-        edge = to_edge_transform_and_lower(
-            torch.export.export(module, args, keywords), partitioner=partitioners
-        )
+        edge = to_edge_transform_and_lower(torch.export.export(module, *inputs), partitioner=partitioners)
         draft.write_bytes(edge.to_executorch().buffer)
     except Exception as error:  # whatever the user's module or the exporter raises
         summary = f"{type(error).__name__}: {error}".strip().splitlines()[0]
@@ -99,7 +90,7 @@ def _export(
 
 
 def _fingerprint(module: torch.nn.Module, inputs: object, site: Site) -> str:
-    """Of all that the program is made from. One folder may hold several revisions in turn."""
+    """A hash of all that the program is made from. One folder may hold several revisions in turn."""
     shapes = tree_map_only(torch.Tensor, lambda tensor: (tensor.dtype, tensor.shape), inputs)
     digest = hashlib.sha256(repr((sys.executable, site.root, site.workload, shapes)).encode())
     files = {getattr(loaded, "__dict__", {}).get("__file__") for loaded in list(sys.modules.values())}

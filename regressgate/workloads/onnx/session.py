@@ -1,22 +1,36 @@
-"""An ONNX Runtime session as a subject."""
+"""An ONNX Runtime session as a subject, with inputs from an `.npz` file or generated from its graph."""
 
 import shutil
 import subprocess
-from collections.abc import Callable
-from functools import partial
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
-from regressgate.model.errors import SettingError, WorkloadError
+from regressgate.model.errors import SettingError, WorkloadError, suggest
 from regressgate.model.subject import Site
 from regressgate.profilers.onnxruntime import OnnxSubject, ProfiledSession
-from regressgate.workloads.onnx import OnnxParams
-from regressgate.workloads.onnx.files import model_path, read_graph
-from regressgate.workloads.onnx.inputs import make_feed
+from regressgate.workloads.onnx import OnnxParams, graphs, model_path, read_graph
 from regressgate.workloads.python.factory import call_factory
 
+Feed = dict[str, Any]
+Declared = Any  # ONNX Runtime's NodeArg: a name, a type such as "tensor(float)", and a shape
+
+_NUMBERS = ("bool", "float16", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+_DTYPES = {f"tensor({name})": name for name in _NUMBERS} | {
+    "tensor(float)": "float32",
+    "tensor(double)": "float64",
+    "tensor(string)": "object",
+}
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
+_KEEP_VALUES = ("Identity", "Cast", "Slice", "Expand", *_RESHAPES)
+_INDEXING = ("Gather", "Scatter", "OneHot", "EmbedLayerNormalization")
+# By position among a node's inputs. For the other ops, input 1 indexes input 0. OneHot has no table.
+_TABLE_OF_INDEX = {"OneHot": {0: -1}, "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3}}
 _LEVELS = {
     "none": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -35,19 +49,23 @@ class _Model(OnnxSubject):
         self.external = self.accelerator is not None
         session = self._session(self._params.optimization, None)
         declared = session.get_inputs(), session.get_overridable_initializers()
-        self._feed = make_feed(*declared, lambda: read_graph(model), self._params, site.root)
+        self._feed = _make_feed(*declared, lambda: read_graph(model), self._params, site.root)
         self._names = [output.name for output in session.get_outputs()]
-        self._run = self._runner(session)
+        self._timed = session
 
     def call(self) -> object:
-        return dict(zip(self._names, self._run(), strict=True))
+        return dict(zip(self._names, self._run(self._timed), strict=True))
 
     def profiled_session(self, prefix: Path, *, optimised: bool = True) -> ProfiledSession:
         session = self._session(self._params.optimization if optimised else "none", prefix)
-        return ProfiledSession(self._runner(session), lambda: Path(session.end_profiling()))
+        return ProfiledSession(partial(self._run, session), lambda: Path(session.end_profiling()))
 
-    def _runner(self, session: Any) -> Callable[[], Any]:
-        return partial(_run, session, self._names, self._feed)
+    def _run(self, session: Any) -> Any:
+        try:
+            return session.run(self._names, self._feed)
+        except Exception as error:  # its errors have no common base
+            fix = "Check `params.dims`, or give real ones in `params.inputs`."
+            raise WorkloadError(f"The model failed on its inputs. {fix}\n{error}") from None
 
     def _session(self, optimization: str, profile_prefix: Path | None) -> Any:
         options = onnxruntime.SessionOptions()
@@ -88,18 +106,8 @@ def open_model(site: Site) -> OnnxSubject:
     return _Model(made if isinstance(made, bytes) else site.root / made, site)
 
 
-def _run(session: Any, names: list[str], feed: dict[str, Any]) -> Any:
-    try:
-        return session.run(names, feed)
-    except Exception as error:  # its errors have no common base
-        raise WorkloadError(
-            f"The model failed on its inputs. Check `params.dims`, or give real ones in `params.inputs`."
-            f"\n{error}"
-        ) from None
-
-
 def _accelerator(provider: str) -> str | None:
-    """A session does not name its device. NVIDIA's driver does, and other devices go by their provider."""
+    """The device's model from NVIDIA's driver, as a session names none; else the provider. None on a CPU."""
     if provider.startswith(("CPU", "Xnnpack", "Dnnl", "ACL")):
         return None
     if provider.startswith(("CUDA", "Tensorrt", "NvTensorRT")) and (program := shutil.which("nvidia-smi")):
@@ -111,7 +119,7 @@ def _accelerator(provider: str) -> str | None:
 
 
 def _providers(params: OnnxParams) -> list[str]:
-    """Full names, from ones such as `cuda`."""
+    """The providers' full names, from ones such as `cuda`."""
     available = onnxruntime.get_available_providers()
     by_name = {name.lower().removesuffix("executionprovider"): name for name in available}
     providers = []
@@ -125,3 +133,128 @@ def _providers(params: OnnxParams) -> list[str]:
             )
         providers.append(provider)
     return providers
+
+
+def _make_feed(
+    declared: Sequence[Declared],
+    optional: Sequence[Declared],
+    graph: Callable[[], Any],
+    params: OnnxParams,
+    root: Path,
+) -> Feed:
+    """A value for each input. `graph` is slow for a large model, and is read only for integer inputs."""
+    feed = _load(root / params.inputs, [*declared, *optional]) if params.inputs else {}
+    symbols = {size for one in declared for size in _axes(one) if isinstance(size, str)}
+    for name in params.dims:
+        if name not in symbols:
+            problem = f"no input of the model has this dimension. {suggest(name, symbols)}"
+            raise SettingError(f"params.dims.{name}", problem)
+    sizes = {
+        symbol: size
+        for one in declared
+        if one.name in feed
+        for symbol, size in zip(one.shape, feed[one.name].shape, strict=False)
+        if isinstance(symbol, str)
+    } | dict(params.dims)
+    wanted = [one for one in declared if one.name not in feed]
+    shapes = _shapes(wanted, sizes)
+    random, once = np.random.default_rng(params.seed), cache(graph)
+    return feed | {one.name: _generate(one, shapes[one.name], random, once) for one in wanted}
+
+
+def _load(path: Path, declared: Sequence[Declared]) -> Feed:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            feed = dict(archive)
+    except (OSError, ValueError, TypeError, EOFError, AttributeError, zipfile.BadZipFile):
+        raise SettingError(
+            "params.inputs",
+            f"{path.name} is not an .npz of plain arrays. Write it with numpy.savez(file, name=array).",
+        ) from None
+    known = {one.name: one for one in declared}
+    for name, array in feed.items():
+        if name not in known:
+            raise SettingError("params.inputs", f"the model has no input '{name}'. {suggest(name, known)}")
+        dtype, shape = _DTYPES.get(known[name].type), known[name].shape
+        if array.dtype.kind == "U":
+            feed[name] = array = array.astype(object)
+        wrong = (want != got for want, got in zip(shape, array.shape, strict=True) if isinstance(want, int))
+        fits = not shape or (len(shape) == array.ndim and not any(wrong))
+        if not fits or array.dtype.name != (dtype or array.dtype.name):
+            raise SettingError(
+                "params.inputs",
+                f"'{name}' is {array.dtype.name} {list(array.shape)}, and the model takes {dtype} {shape}.",
+            )
+    return feed
+
+
+def _axes(one: Declared) -> list[int | str]:
+    """An input's sizes and symbols. A dimension without a name goes by input and axis, as in `pixels.0`."""
+    return [f"{one.name}.{axis}" if size is None else size for axis, size in enumerate(one.shape)]
+
+
+def _shapes(wanted: Sequence[Declared], sizes: Mapping[str, int]) -> dict[str, list[int]]:
+    names = {one.name: _axes(one) for one in wanted}
+    missing = {
+        size: 1 for shape in names.values() for size in shape if isinstance(size, str) and size not in sizes
+    }
+    if missing:
+        example = ", ".join(f"{name}: {size}" for name, size in {**sizes, **missing}.items())
+        raise SettingError(
+            "params.dims", f"the model needs a size for {', '.join(missing)}. Write `dims: {{{example}}}`."
+        )
+    return {name: [sizes[s] if isinstance(s, str) else s for s in shape] for name, shape in names.items()}
+
+
+def _generate(one: Declared, shape: list[int], random: np.random.Generator, graph: Callable[[], Any]) -> Any:
+    if one.type not in _DTYPES:
+        raise SettingError(
+            "params.inputs",
+            f"input '{one.name}' is a {one.type}, and only tensors of numpy's types can be fed.",
+        )
+    dtype = np.dtype(_DTYPES[one.type])
+    if dtype.kind == "O":
+        return np.full(shape, "text", dtype)
+    if dtype.kind == "f" and "mask" not in one.name.lower():
+        return np.asarray(random.random(shape), dtype)
+    if dtype.kind in "iu":
+        limit = _index_limit(one.name, graph())
+        if limit is not None:
+            return np.asarray(random.integers(0, min(limit, np.iinfo(dtype).max + 1), shape), dtype)
+        if dtype.itemsize == 1 and "mask" not in one.name.lower():  # pixels, or quantised values
+            return np.asarray(random.integers(0, np.iinfo(dtype).max + 1, shape), dtype)
+    return np.ones(shape, dtype)  # a mask that hides nothing, a flag that is on, a count of one
+
+
+def _index_limit(name: str, top: Any) -> int | None:
+    """The rows of the smallest table that an input indexes: 1 if that is unknown, None if it is no index."""
+    if top is None:
+        return None if "mask" in name.lower() else 1
+    nodes = [node for graph in graphs(top) for node in graph.node]
+    tables = {tensor.name: list(tensor.dims) for graph in graphs(top) for tensor in graph.initializer}
+    carriers = {name}
+    limits: list[int] = []
+    for node in nodes:  # in topological order
+        first = node.input[0] if node.input else None
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            tables[node.output[0]] = list(node.attribute[0].t.dims)
+        elif node.op_type in ("DequantizeLinear", "Cast", "Identity") and first in tables:
+            tables[node.output[0]] = tables[first]
+        elif node.op_type in _KEEP_VALUES and first in carriers:
+            carriers.add(node.output[0])
+        elif node.op_type.startswith(_INDEXING):
+            limits += _limits(node, carriers, tables)
+    return min(limits, default=None)
+
+
+def _limits(node: Any, carriers: set[str], tables: Mapping[str, list[int]]) -> Iterator[int]:
+    """How many rows each index of this node may reach, for those that come from `carriers`."""
+    axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
+    inputs = dict(enumerate(node.input))
+    for index, table in _TABLE_OF_INDEX.get(node.op_type, {1: 0}).items():
+        if inputs.get(index) in carriers:
+            dims = tables.get(inputs.get(table, ""))
+            if not dims:
+                yield 1
+            else:
+                yield max(min(dims) if node.op_type.endswith("ND") else dims[axis], 1)

@@ -51,7 +51,7 @@ def build(params: SparseParams, device: torch.device) -> tuple[SparseOp, tuple[T
 
 
 def operands(params: SparseParams) -> tuple[Tensor, ...]:
-    """The same values in the same places, whatever the layouts."""
+    """The kernel's inputs, with the same values in the same places whatever the layouts."""
     generator = torch.Generator().manual_seed(params.seed)
     m, k, n = (*params.shape, params.shape[0])[:3]
     left, right = params.layouts

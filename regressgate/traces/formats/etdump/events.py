@@ -1,23 +1,80 @@
 """ExecuTorch's ETDump: the operators and delegates of each execution, and the framework's tax on them."""
 
+import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from statistics import fmean, median
+from typing import Any
 
 from regressgate.model.profile import Domain, EventTimes, Profile
 from regressgate.traces.format import UNITS, Format, View
-from regressgate.traces.formats.etdump.flatbuffer import Table
 from regressgate.traces.source import CutShortError, Source, TraceOptionError, opened
 from regressgate.traces.spans import sum_ops
 
 TAX = "framework tax"
 PROGRAM_SIZE = "program size"
 EXECUTE, OPERATOR, DELEGATE = "Method::execute", "OPERATOR_CALL", "DELEGATE_CALL"
-TICKS = "ticks"  # the unit when the user states none
+NO_UNIT_NOTE = "An ETDump states no unit, so its figures are in ticks. State it with --unit."
+_SHOWN_UNITS = {None: "ticks", "cycles": "cycles"}  # by the unit that the user states; times become ns
 _KERNEL_PREFIX = "native_call_"
+
+
+class Table:
+    """A flatbuffer's table, with every offset checked. A field is known by its place in the schema, from 0.
+
+    The `flatbuffers` package trusts lengths, lets a negative offset wrap round, and is not in every worker.
+    """
+
+    def __init__(self, data: bytes, pointer: int) -> None:
+        """`pointer` is where the table's offset is stored."""
+        self._data = data
+        self._at: int = pointer + self._read("I", pointer)
+        fields = self._at - self._read("i", self._at)
+        self._offsets = self._many("H", fields + 4, min(self._read("H", fields) // 2 - 2, 16))
+
+    def number(self, field: int, code: str, default: int = 0) -> Any:
+        """`code` is the type's letter in `struct`."""
+        at = self._field(field)
+        return self._read(code, at) if at else default
+
+    def table(self, field: int) -> "Table | None":
+        at = self._field(field)
+        return Table(self._data, at) if at else None
+
+    def text(self, field: int) -> str | None:
+        start, length = self._vector(field, 1)
+        return self._data[start : start + min(length, 10_000)].decode(errors="replace") if start else None
+
+    def numbers(self, field: int, code: str) -> tuple[Any, ...]:
+        return self._many(code, *self._vector(field, struct.calcsize(code)))
+
+    def tables(self, field: int) -> list["Table"]:
+        start, length = self._vector(field, 4)
+        return [Table(self._data, start + 4 * index) for index in range(length)]
+
+    def _field(self, field: int) -> int:
+        offset = self._offsets[field] if field < len(self._offsets) else 0
+        return self._at + offset if offset else 0
+
+    def _vector(self, field: int, item_bytes: int) -> tuple[int, int]:
+        if not (at := self._field(field)):
+            return 0, 0
+        at += self._read("I", at)
+        length = self._read("I", at)
+        if at + 4 + length * item_bytes > len(self._data):
+            raise ValueError("a list runs past the end of the file")
+        return at + 4, length
+
+    def _read(self, code: str, at: int) -> Any:
+        return self._many(code, at, 1)[0]
+
+    def _many(self, code: str, at: int, count: int) -> tuple[Any, ...]:
+        if at < 0 or count < 0 or at + count * struct.calcsize(code) > len(self._data):
+            raise ValueError("an offset points outside the file")
+        return struct.unpack_from(f"<{count}{code}", self._data, at)
 
 
 @dataclass(frozen=True)
@@ -44,18 +101,11 @@ def event_times(path: Path, view: View) -> list[EventTimes]:
     times: defaultdict[tuple[str, tuple[int, int]], list[int]] = defaultdict(list)
     for event in chain.from_iterable(runs):
         times[event.name, event.instruction].append(event.duration * UNITS[view.unit or "ns"])
-    return [
-        EventTimes(
-            name,
-            None if name == EXECUTE else at[1],
-            len(each),
-            min(each),
-            median(each),
-            fmean(each),
-            max(each),
-        )
-        for (name, at), each in times.items()
-    ]
+    rows = []
+    for (name, (_, number)), each in times.items():
+        instruction = None if name == EXECUTE else number
+        rows.append(EventTimes(name, instruction, len(each), min(each), median(each), fmean(each), max(each)))
+    return rows
 
 
 def blocks(source: Source) -> Iterator[list[Table]]:
@@ -72,13 +122,9 @@ def blocks(source: Source) -> Iterator[list[Table]]:
         yield events
 
 
-def profile_events(block: list[Table]) -> list[ProfileEvent]:
-    return [_event(record) for event in block if (record := event.table(0))]
-
-
 def executions(source: Source) -> list[list[ProfileEvent]]:
     """The events of each execution. Loading the program is a block of its own, and is left out."""
-    runs = [profile_events(block) for block in blocks(source)]
+    runs = [[_event(record) for event in block if (record := event.table(0))] for block in blocks(source)]
     return [run for run in runs if any(event.name in (EXECUTE, OPERATOR, DELEGATE) for event in run)]
 
 
@@ -101,7 +147,7 @@ def _event(record: Table) -> ProfileEvent:
 
 
 def _rows(run: Sequence[ProfileEvent], by: str) -> Iterator[tuple[Domain, str, float, float, float]]:
-    """Calls are matched to what they hold by instruction, since a delegate may keep a clock of its own."""
+    """One execution's rows. A call's events are found by instruction: a delegate may keep its own clock."""
     instructions: defaultdict[tuple[int, int], list[ProfileEvent]] = defaultdict(list)
     for event in run:
         instructions[event.instruction].append(event)
@@ -142,11 +188,9 @@ def _profile(runs: Sequence[Sequence[ProfileEvent]], unit: str | None, by: str) 
     return Profile(
         "etdump",
         ops,
-        unit=TICKS if unit is None else "cycles" if unit == "cycles" else "ns",
+        unit=_SHOWN_UNITS.get(unit, "ns"),
         total=total or None,
-        notes=()
-        if unit
-        else ("An ETDump states no unit, so its figures are in ticks. State it with --unit.",),
+        notes=() if unit else (NO_UNIT_NOTE,),
         gaps=tuple(gaps),
         figures=((TAX, "%", 100 * max(total - in_ops, 0) / total),) if total else (),
         iterations=len(runs) or None,
@@ -154,7 +198,7 @@ def _profile(runs: Sequence[Sequence[ProfileEvent]], unit: str | None, by: str) 
 
 
 def _has_zeroed(run: Sequence[ProfileEvent]) -> bool:
-    """Only the first events after the clock's own start can begin at 0. A delegate may keep its own clock."""
+    """True if an event starts at 0 and its execution does not. A delegate may keep a clock of its own."""
     has_zero = any(event.start == 0 for event in run if not event.delegated)
     return has_zero and all(event.start or not event.duration for event in run if event.name == EXECUTE)
 
@@ -163,9 +207,8 @@ def _read(source: Source, view: View) -> Profile:
     if view.step:
         raise TraceOptionError(f"its iterations are its {EXECUTE} events. Leave out --step.")
     runs = executions(source)
-    return view.divided(
-        _profile(view.after_warmup(runs) if view.warmup else runs, view.unit, view.by or "op")
-    )
+    kept = view.after_warmup(runs) if view.warmup else runs
+    return view.divided(_profile(kept, view.unit, view.by or "op"))
 
 
 FORMAT = Format(lambda source: b"ED00" in (source.head[4:8], source.head[8:12]), _read, ("op", "node"))

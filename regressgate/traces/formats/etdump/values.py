@@ -1,4 +1,4 @@
-"""The outputs and intermediate tensors that an ETDump points to in its debug buffer.
+"""What `show` gives of an ETDump beside its ops: its events, and the tensors in its debug buffer.
 
 An ETRecord says which op each instruction came from. Only its JSON is read: its pickles are never loaded.
 """
@@ -16,8 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regressgate.traces.formats.etdump.events import blocks
-from regressgate.traces.formats.etdump.flatbuffer import Table
+from regressgate.model.profile import EventTimes
+from regressgate.model.work import Array
+from regressgate.traces.format import View
+from regressgate.traces.formats.etdump.events import Table, blocks, event_times
 from regressgate.traces.source import (
     MAX_HELD_BYTES,
     DamagedTraceError,
@@ -29,38 +31,51 @@ from regressgate.traces.source import (
 Values = list[NDArray[Any]]
 
 _BFLOAT16 = 15
-_DTYPES = {
-    0: "u1",
-    1: "i1",
-    2: "i2",
-    3: "i4",
-    4: "i8",
-    5: "f2",
-    6: "f4",
-    7: "f8",
-    11: "?",
-    12: "i1",
-    13: "u1",
-    14: "i4",
-    _BFLOAT16: "u2",
-    22: "u2",
-    27: "u2",
-    28: "u4",
-    29: "u8",
-}
+# By torch's ScalarType. A type that numpy lacks is read as an integer of its width.
+_DTYPES = {0: "u1", 1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "f2", 6: "f4", 7: "f8", 11: "?"}
+_DTYPES |= {12: "i1", 13: "u1", 14: "i4", _BFLOAT16: "u2", 22: "u2", 27: "u2", 28: "u4", 29: "u8"}
 _SCALARS = {1: (3, "q"), 2: (6, "?"), 3: (4, "f"), 4: (5, "d")}  # by ValueType: the field, and its type
 _TENSOR, _TENSOR_LIST = 5, 6
+_PROGRAM = "edge_dialect_exported_program"
+_SHOWN_VALUES = 1000
 
 
 @dataclass(frozen=True)
-class Logged:
-    """The values of the last execution that logged any."""
+class Dump:
+    events: tuple[EventTimes, ...]
+    outputs: tuple[Array, ...] = ()  # each with its first values
+    notes: tuple[str, ...] = ()
 
-    outputs: Values
-    intermediates: dict[int, Values]  # by instruction; a delegate logs its inputs, then its outputs
+
+def inspect_dump(
+    path: Path, view: View, debug_buffer: Path | None, etrecord: Path | None, folder: Path
+) -> Dump:
+    """What an ETDump shows beside its ops. An absent debug buffer or ETRecord costs only a note."""
+    events = tuple(event_times(path, view))
+    if debug_buffer is None or not debug_buffer.is_file() or not debug_buffer.stat().st_size:
+        why = f"{debug_buffer} is absent or empty" if debug_buffer else "There is no --debug-buffer"
+        return Dump(events, notes=(f"{why}, so no outputs are shown and no intermediate tensors saved.",))
+    arrays, intermediates = logged_values(path, debug_buffer)
+    outputs = tuple(_shown(f"[{index}]", array) for index, array in enumerate(arrays))
+    notes = () if outputs else ("The run logged no outputs. Record it with a debug buffer.",)
+    if etrecord is None or not etrecord.is_file():
+        why = f"{etrecord} is absent" if etrecord else "There is no --etrecord"
+        return Dump(events, outputs, (*notes, f"{why}, so no intermediate tensors are saved."))
+    files = save_intermediates(intermediates, instruction_ops(etrecord), folder)
+    return Dump(events, outputs, (*notes, f"Saved {len(files):,} instructions' tensors in {folder}."))
 
 
-def logged_values(etdump: Path, debug_buffer: Path) -> Logged:
+def _shown(name: str, array: NDArray[Any]) -> Array:
+    """The array's first values, with those that JSON cannot hold as text."""
+    values = (value if math.isfinite(value) else str(value) for value in array.flat[:_SHOWN_VALUES].tolist())
+    return Array(name, str(array.dtype), array.shape, tuple(values))
+
+
+def logged_values(etdump: Path, debug_buffer: Path) -> tuple[Values, dict[int, Values]]:
+    """The outputs, and each instruction's values, of the last execution that logged any.
+
+    A delegate logs its inputs, then its outputs.
+    """
     with opened(debug_buffer):
         buffer = np.memmap(debug_buffer, np.uint8, "r")
     with opened(etdump) as source:
@@ -70,10 +85,9 @@ def logged_values(etdump: Path, debug_buffer: Path) -> Logged:
         for record in next(filter(None, reversed(list(runs))), []):
             if value := record.table(2):
                 is_output = (flag := value.table(7)) and flag.number(0, "?")
-                (outputs if is_output else intermediates[record.number(1, "i", -1)]).extend(
-                    _arrays(value, buffer)
-                )
-        return Logged(outputs, dict(intermediates))
+                target = outputs if is_output else intermediates[record.number(1, "i", -1)]
+                target.extend(_arrays(value, buffer))
+        return outputs, dict(intermediates)
 
 
 def instruction_ops(etrecord: Path) -> dict[int, list[str]]:
@@ -82,9 +96,7 @@ def instruction_ops(etrecord: Path) -> dict[int, list[str]]:
         try:
             with zipfile.ZipFile(etrecord) as archive:
                 handles = _member(archive, "debug_handle_map")
-                program = _member(
-                    archive, "edge_dialect_exported_program/forward", "edge_dialect_exported_program"
-                )
+                program = _member(archive, f"{_PROGRAM}/forward", _PROGRAM)
         except (zipfile.BadZipFile, RuntimeError):
             raise DamagedTraceError("it is not an ETRecord, or it is cut short. Save it again.") from None
         targets = defaultdict(list)
@@ -96,11 +108,11 @@ def instruction_ops(etrecord: Path) -> dict[int, list[str]]:
         }
 
 
-def save_intermediates(logged: Logged, ops: dict[int, list[str]], folder: Path) -> list[Path]:
-    """One `.npz` for each instruction, named for its number and its ops."""
+def save_intermediates(logged: dict[int, Values], ops: dict[int, list[str]], folder: Path) -> list[Path]:
+    """The files written: one `.npz` for each instruction, named for its number and its ops."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
-    for instruction, values in sorted(logged.intermediates.items()):
+    for instruction, values in sorted(logged.items()):
         label = re.sub(r"[^\w.+]", "_", "+".join(ops.get(instruction) or ["unknown"]), flags=re.ASCII)[:120]
         paths.append(folder / f"{instruction:04}-{label}.npz")
         np.savez(paths[-1], *values)
@@ -138,8 +150,6 @@ def _tensor(tensor: Table, buffer: NDArray[np.uint8]) -> NDArray[Any]:
     order = sorted(range(len(shape)), key=lambda axis: -strides[axis] if strides else axis)
     values = np.frombuffer(buffer[start : start + size], dtype).reshape([shape[axis] for axis in order])
     values = values.transpose(np.argsort(order).tolist())
-    return (
-        np.asarray(values.astype(np.uint32) << 16, np.uint32).view(np.float32)
-        if kind == _BFLOAT16
-        else values
-    )
+    if kind == _BFLOAT16:
+        return np.asarray(values.astype(np.uint32) << 16, np.uint32).view(np.float32)
+    return values

@@ -16,9 +16,8 @@ from regressgate.traces.source import (
 )
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.spreadsheet import Numbers, delimited, text_lines
-from regressgate.traces.timeline.events import Role, call_role
-from regressgate.traces.timeline.losses import TOLERATED_LOSS
-from regressgate.traces.timeline.markers import BATCH, classify, op_type
+from regressgate.traces.timeline.events import BATCH, Role, call_role, classify, op_type
+from regressgate.traces.timeline.summary import TOLERATED_LOSS
 
 _TIME = re.compile(r"(?:total time|duration) ?(?:\((\w+)\))?")
 _SCALES = {"ns": 1, "nsec": 1, "us": 10**3, "μs": 10**3, "usec": 10**3}
@@ -33,6 +32,7 @@ _START = re.compile(
 )
 _RULE = re.compile(r"[ +-]*--[ +-]*")
 _COPY = re.compile(r"\[CUDA (Unified Memory )?mem(cpy|set)")
+SKIPPED_NOTE = "nsys skipped {} of its reports for lack of data."
 _USEFUL = "Run `nsys stats -f csv` with `-r cuda_gpu_kern_sum` or `-r nvtx_sum`, or read the SQLite export."
 
 
@@ -48,13 +48,11 @@ class StatsRow:
 
 def tables(lines: Sequence[str]) -> Iterator[list[StatsRow]]:
     """The entries of each table whose header is known."""
-    for block in _blocks(lines):
-        if entries := _entries(*_cells(block)):
-            yield entries
+    return filter(None, (_entries(*_cells(block)) for block in _blocks(lines) if block))
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[list[str]]:
-    """Each header with its rows. After an empty line, only a row that starts with a number goes on."""
+    """Each header with its rows, or no lines. After an empty line, a row must start with a number."""
     block: list[str] = []
     after_gap = False
     for line in lines:
@@ -63,12 +61,12 @@ def _blocks(lines: Sequence[str]) -> Iterator[list[str]]:
             after_gap = True
             continue
         if is_header or line.lstrip().startswith(_PROGRESS) or (after_gap and not re.match(r'[ "]*\d', line)):
-            yield from [block] if block else ()
+            yield block
             block = [line] if re.match(_HEADER, line) else []
         elif block:
             block.append(line)
         after_gap = False
-    yield from [block] if block else ()
+    yield block
 
 
 def _cells(lines: list[str]) -> list[list[str]]:
@@ -90,9 +88,8 @@ def _cells(lines: list[str]) -> list[list[str]]:
 def _entries(written: list[str], *rows: list[str]) -> list[StatsRow]:
     header = [title.casefold() for title in written]
     times = [(at, found[1] or "ns") for at, title in enumerate(header) if (found := _TIME.fullmatch(title))]
-    count, name = (
-        next((header.index(t) for t in titles if t in header), None) for titles in (_COUNTS, _NAMES)
-    )
+    count = next((header.index(title) for title in _COUNTS if title in header), None)
+    name = next((header.index(title) for title in _NAMES if title in header), None)
     is_gpu_trace = "grdx" in header
     if not times or name is None or not (is_gpu_trace or count is not None or "rangeid" in header):
         return []
@@ -135,7 +132,7 @@ def _kind(header: list[str], row: list[str], name: str) -> str:
 
 
 def _check_shares(percentages: list[float], exact_ns: list[int]) -> None:
-    """The one sign that a summary was cut at the end of a line. Some versions round each share down."""
+    """Refuses shares under 100% in all, the one sign of a cut between lines. Some versions round down."""
     slack = 1.0 if all(share.is_integer() for share in percentages) else 0.1
     at_most = sum(percentages) + slack * len(percentages)
     if any(exact_ns):  # the rounding of many rows adds up; that of the largest alone does not
@@ -199,7 +196,7 @@ def _notes(ops: tuple[Op, ...], skipped: list[str], unread: set[str]) -> Iterato
     if any(op.name.endswith("…") for op in ops):
         yield "The console cut long names short, and kernels that then look alike share a row. Use `-f csv`."
     if skipped:
-        yield f"nsys skipped {len(skipped)} of its reports for lack of data."
+        yield SKIPPED_NOTE.format(len(skipped))
 
 
 def _gaps(kinds: dict[str, list[StatsRow]], launches: Counter[Role], skipped: list[str]) -> Iterator[str]:

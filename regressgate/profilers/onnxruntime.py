@@ -1,40 +1,52 @@
-"""Takes ONNX Runtime's profiles, inside the worker."""
+"""`profiler: onnxruntime`: a model's nodes by op type, from ONNX Runtime's own profiler.
+
+It profiles from a session's creation until it is stopped, once. So a second session does the profiled runs,
+and they are read from its file at the end.
+"""
 
 import json
 import shutil
+from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from math import prod
 from pathlib import Path
 from typing import Any
 
-from regressgate.model.errors import WorkloadError
+from regressgate.model.errors import SettingError, WorkloadError
 from regressgate.model.located import Calls, Input, Located, Place
 from regressgate.model.profile import Profile
-from regressgate.model.subject import Detail, Recorder, Repeat, Site
+from regressgate.model.subject import Detail, Recorder, Repeat, Site, Subject
 from regressgate.model.work import OpWork, Work
-from regressgate.profilers.onnxruntime import OnnxSubject, ProfiledSession
-from regressgate.traces.formats.onnxruntime import run_profiles
+from regressgate.profilers import Profiler
+from regressgate.traces.formats.onnxruntime import NODE_SUFFIX, run_profiles
 from regressgate.traces.spans import add_profiles
 
 _SETTLING_RUNS = 2  # a session plans its memory in the first run, and allocates it in the second
-_FREE = frozenset(("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant"))
-_MATMULS = frozenset(
-    (
-        "MatMul",
-        "FusedMatMul",
-        "MatMulInteger",
-        "MatMulIntegerToFloat",
-        "DynamicQuantizeMatMul",
-        "QLinearMatMul",
-    )
-)
+_FREE = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size", "Constant"}
+_QUANTISED_MATMULS = {"MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "QLinearMatMul"}
+_MATMULS = {"MatMul", "FusedMatMul", *_QUANTISED_MATMULS}
+_CONVOLUTIONS = {"Conv", "FusedConv", "ConvInteger"}
 _DTYPES = {"float": "float32", "double": "float64"}
-_CONVOLUTIONS = frozenset(("Conv", "FusedConv", "ConvInteger"))
 
 
-class OnnxRecorder(Recorder):
+@dataclass(frozen=True)
+class ProfiledSession:
+    run: Callable[[], object]
+    end: Callable[[], Path]  # stops the profiler, and gives its file
+
+
+class OnnxSubject(Subject):
+    """A subject that can open more sessions like the one that it times."""
+
+    @abstractmethod
+    def profiled_session(self, prefix: Path, *, optimised: bool = True) -> ProfiledSession:
+        """A new session, whose profile's path starts with `prefix`."""
+
+
+class _OnnxRecorder(Recorder):
     def __init__(self, subject: OnnxSubject, site: Site) -> None:
         self._subject = subject
         self._scratch = site.scratch
@@ -56,15 +68,13 @@ class OnnxRecorder(Recorder):
         if self._session is None:
             return []
         runs = _runs(self._session.end(), self._warmup + sum(self._batches))
-        profiles, start = [], self._warmup
-        for count in self._batches:
-            profiles.append(add_profiles(runs[start : start + count]))
-            start += count
+        bounds = pairwise(accumulate(self._batches, initial=self._warmup))
+        profiles = [add_profiles(runs[start:end]) for start, end in bounds]
         self._session, self._batches = None, []
         return profiles
 
     def work(self) -> Work:
-        """The original nodes come from a session with no optimisation, which runs the graph as written."""
+        """The work of the optimised nodes, and of the original ones, which an unoptimised session runs."""
         files = (self._one_run("work", True), self._one_run("original", False))
         return Work(*(_count(path, _runs(path, self._warmup + 1)[-1]) for path in files))
 
@@ -88,13 +98,13 @@ class OnnxRecorder(Recorder):
         own_ns = {op.name: op.self_time / op.count for op in _runs(path, self._warmup + 1, "node")[-1].ops}
         calls = []
         for event in _last_nodes(path):
-            node, call = event["name"].removesuffix("_kernel_time"), event["args"]
+            node, call = event["name"].removesuffix(NODE_SUFFIX), event["args"]
             inputs = tuple(
                 Input(_DTYPES.get(dtype, dtype), tuple(shape))
                 for one in call.get("input_type_shape", ())
                 for dtype, shape in one.items()
             )
-            size_bytes = 0 if call["op_name"] in _FREE else int(call.get("output_size", 0))
+            size_bytes = _output_bytes(call)
             calls.append(Calls(call["op_name"], Place(node=node), 1, own_ns.get(node, 0), inputs, size_bytes))
         return Located(tuple(calls))
 
@@ -123,7 +133,7 @@ def _last_nodes(path: Path) -> list[dict[str, Any]]:
     events = json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False)
     ends = [-1, *(index for index, event in enumerate(events) if event["name"] == "model_run")]
     last_run = events[ends[-2] + 1 : ends[-1]]  # each event is written when it ends
-    return [event for event in last_run if event["cat"] == "Node" and event["name"].endswith("_kernel_time")]
+    return [event for event in last_run if event["cat"] == "Node" and event["name"].endswith(NODE_SUFFIX)]
 
 
 def _count(path: Path, last_run: Profile) -> tuple[OpWork, ...]:
@@ -133,21 +143,18 @@ def _count(path: Path, last_run: Profile) -> tuple[OpWork, ...]:
         nodes[event["args"]["op_name"]].append(event["args"])
     work = []
     for op in sorted(last_run.ops, key=lambda op: op.id):
-        calls, free = nodes[op.name], op.name in _FREE
-        sized = OpWork(
-            op.name,
-            op.domain,
-            elements=sum(prod(shape) for call in calls for shape in _shapes(call, "input")),
-            flops=sum(_flops(op.name, call) for call in calls) or None,
-            allocated_bytes=0 if free else sum(int(call.get("output_size", 0)) for call in calls),
-        )
         share = min(op.self_time / (last_run.total or 1), 1.0)
-        work.append(
-            replace(
-                sized if calls else OpWork(op.name, op.domain), calls=int(op.count), share=share, free=free
-            )
-        )
+        row = OpWork(op.name, op.domain, calls=int(op.count), share=share, free=op.name in _FREE)
+        if calls := nodes[op.name]:
+            elements = sum(prod(shape) for call in calls for shape in _shapes(call, "input"))
+            flops = sum(_flops(op.name, call) for call in calls) or None
+            row = replace(row, elements=elements, flops=flops, allocated_bytes=sum(map(_output_bytes, calls)))
+        work.append(row)
     return tuple(work)
+
+
+def _output_bytes(call: dict[str, Any]) -> int:
+    return 0 if call["op_name"] in _FREE else int(call.get("output_size", 0))
 
 
 def _shapes(call: dict[str, Any], side: str) -> list[list[int]]:
@@ -155,7 +162,7 @@ def _shapes(call: dict[str, Any], side: str) -> list[list[int]]:
 
 
 def _flops(op: str, call: dict[str, Any]) -> int:
-    """Two for each multiply-add of a product or a convolution. Other ops count as none."""
+    """A call's FLOPs: two for each multiply-add of a product or a convolution, and 0 for other ops."""
     inputs, outputs = _shapes(call, "input"), _shapes(call, "output")
     if not inputs or not outputs or not prod(outputs[0]):
         return 0
@@ -168,3 +175,12 @@ def _flops(op: str, call: dict[str, Any]) -> int:
     if op in _CONVOLUTIONS and len(inputs) > 1:
         return 2 * prod(result) * prod(inputs[1][1:])
     return 0
+
+
+def _open(subject: Subject, site: Site) -> Recorder:
+    if not isinstance(subject, OnnxSubject):
+        raise SettingError("profiler", "onnxruntime profiles only `kind: onnx`.")
+    return _OnnxRecorder(subject, site)
+
+
+PROFILER = Profiler(open=_open, preload=(__name__,))
