@@ -3,6 +3,9 @@ import gc
 import pytest
 
 from tests.scratch import Scratch
+from tests.wording import wording
+
+__all__ = ["wording"]
 
 
 @pytest.fixture

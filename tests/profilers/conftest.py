@@ -1,3 +1,3 @@
-from tests.workloads.conftest import bench
+from tests.workloads.conftest import bench, refused
 
-__all__ = ["bench"]
+__all__ = ["bench", "refused"]

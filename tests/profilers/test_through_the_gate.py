@@ -10,7 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from regressgate.model.errors import SettingError
 from regressgate.profilers.nsys import PROFILER, untraced
 
 SOLVER = """
@@ -164,11 +163,9 @@ def test_nsys_runs_an_onnx_workload_and_says_that_it_sees_no_ops_on_the_cpu(proj
     assert "no NVTX range and no CUDA kernel" in printed
 
 
-def test_a_missing_nsys_is_explained(bench, monkeypatch):
+def test_a_missing_nsys_is_explained(bench, refused, monkeypatch):
     monkeypatch.setenv("REGRESSGATE_NSYS", str(bench.root / "nsys"))
-    with pytest.raises(
-        SettingError, match=r"profiler: REGRESSGATE_NSYS names .* Install NVIDIA Nsight Systems"
-    ):
+    with refused("profiler"):
         PROFILER.check(bench.site("command", run=("true",), profiler="nsys").workload)
 
 

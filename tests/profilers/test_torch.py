@@ -171,7 +171,7 @@ def recorded_gpu_events(stem):
 
 
 @pytest.mark.parametrize("stem", ["alexnet-a100", "rocm-mi250"])
-def test_a_gpu_is_timed_by_its_kernels_and_a_lost_kernel_is_a_gap(stem):
+def test_a_gpu_is_timed_by_its_kernels_and_a_lost_kernel_is_a_gap(stem, wording):
     events = recorded_gpu_events(stem)
     kernels = [event for event in events if event.raw["cat"] == "kernel"]
     host, device = split_by_device(events)
@@ -179,5 +179,5 @@ def test_a_gpu_is_timed_by_its_kernels_and_a_lost_kernel_is_a_gap(stem):
     assert sum(op.self_time for op in summed) == sum(kernel.duration_ns() for kernel in kernels)
     assert device_gaps(host, device) == ()
     device.remove(kernels[3])
-    assert "1 of" in device_gaps(host, device)[0]
-    assert "no GPU kernel" in device_gaps(host, [])[0]
+    wording(*device_gaps(host, device))
+    wording(*device_gaps(host, []))

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.traces.gpu_files import GEMM, event, training, write_events, write_nsys, write_torch
-from tests.traces.samples import FILES, cli, content, expected, written
+from tests.traces.samples import FILES, PARSERS_WORDS, cli, content, expected, written
 
 DUMP = (FILES / "xnnpack.etdp", "--unit", "ns")
 
@@ -23,23 +23,22 @@ def test_json_has_the_promised_fields(gpu):
     assert {"name": GEMM, "domain": "kernel", "count": 2, "self": 81_000, "total": 81_000} in shown["ops"]
 
 
-def test_the_table_gives_the_whole_and_then_the_ops(gpu):
+def test_the_table_gives_the_whole_and_then_the_ops(gpu, wording):
     outcome = cli("show", gpu)
     assert (outcome.status, outcome.stderr) == (0, "")
-    assert re.search(r"time in kernels +164 us in 8 calls", outcome.stdout)
-    assert re.search(r"gemm<float>\(float\*\) \[kernel\] +2 +81.0 us +49.5%", outcome.stdout)
+    wording(outcome.stdout)
 
 
-def test_csv_has_whole_numbers_and_notes_stay_out_of_it(gpu):
+def test_csv_has_whole_numbers_and_notes_stay_out_of_it(gpu, wording):
     outcome = cli("show", gpu, "--by", "op", "--iterations", 2, "--format", "csv")
     assert outcome.stdout.splitlines()[:2] == [
         "op,domain,count,self,total,unit",
         "aten::mm,kernel,1,40500,40500,ns",
     ]
-    assert "per iteration, over 2" in outcome.stderr
+    wording(outcome.stderr)
 
 
-def test_rows_and_sort():
+def test_rows_and_sort(wording):
     first = [
         [
             op["name"]
@@ -50,7 +49,7 @@ def test_rows_and_sort():
         for by in ("self", "total")
     ]
     assert first == [["app/model.py:2(fib)"], ["app/model.py:13(main)"]]
-    assert "(4 more ops)" in cli("show", FILES / "cprofile.prof", "--rows", 3).stdout
+    wording(cli("show", FILES / "cprofile.prof", "--rows", 3).stdout)
 
 
 def test_kernels_one_by_one(gpu):
@@ -75,16 +74,16 @@ def test_names_stay_text(tmp_path):
     assert not re.search(r"\x1b|^::", cli("show", path).stdout, re.MULTILINE)
 
 
-def test_an_incomplete_capture_says_so_in_every_format(tmp_path):
+def test_an_incomplete_capture_says_so_in_every_format(tmp_path, wording):
     launches = training()
     launches[0].kernel = None
     path = write_torch(tmp_path / "trace", launches)
-    assert "incomplete: 1 of 8 kernel launches" in cli("show", path).stderr
-    assert cli("show", path, "--format", "markdown").stdout.startswith("**The capture is incomplete.**")
+    wording(cli("show", path).stderr)
+    wording(cli("show", path, "--format", "markdown").stdout.splitlines()[0])
     assert cli("show", path, "--format", "json").report["gaps"]
 
 
-def test_a_baseline(scratch):
+def test_a_baseline(scratch, wording):
     scratch.write("bench.py", "def make():\n    return lambda: sorted(range(3000), key=abs)\n")
     scratch.declare(sort={"kind": "python", "factory": "bench:make", "profiler": "cprofile"})
     assert scratch.cli("update-baseline").status == 0
@@ -92,23 +91,16 @@ def test_a_baseline(scratch):
     counts = {op["name"]: op["count"] for op in cli("show", baseline, "--format", "json").report["ops"]}
     assert counts["<built-in method builtins.sorted>"] == 1
     assert cli("diff", baseline, baseline).status == 0
-    assert "a baseline holds one iteration" in cli("show", baseline, "--warmup", 1).stderr
+    outcome = cli("show", baseline, "--warmup", 1)
+    assert (outcome.status, str(baseline) in outcome.stderr) == (2, True)
+    wording(outcome.stderr.replace(str(baseline), "<baseline>"))
 
 
-def test_an_etdump_gives_its_tax_size_link_and_events(tmp_path):
+def test_an_etdump_gives_its_tax_size_link_and_events(tmp_path, wording):
     program = written(tmp_path / "model.pte", bytes(2048))
     outcome = cli("show", *DUMP, "--program", program, "--link", "https://example.org/job/1")
-    for line in (
-        "total",
-        "time in ops",
-        "the rest",
-        r"framework tax +[\d.]+%",
-        "program size +2.00 KiB",
-        "link +https",
-    ):
-        assert re.search(f"^{line}", outcome.stdout, re.MULTILINE), line
-    assert re.search(r"^DELEGATE_CALL +0 +3 ", outcome.stdout, re.MULTILINE)
-    assert "no --debug-buffer" in outcome.stderr
+    wording(outcome.stdout)
+    wording(outcome.stderr)
 
 
 def test_an_etdump_gives_outputs_and_tensors_as_far_as_it_can(tmp_path):
@@ -123,30 +115,35 @@ def test_an_etdump_gives_outputs_and_tensors_as_far_as_it_can(tmp_path):
     )
     outcome = cli("show", *options, "--etrecord", tmp_path / "absent")
     assert outcome.report["outputs"][0]["values"] == pytest.approx(expected("executorch")["output"], rel=1e-5)
-    assert (outcome.status, "absent" in outcome.stderr, (tmp_path / "out").exists()) == (0, True, False)
+    assert (outcome.status, str(tmp_path / "absent") in outcome.stderr, (tmp_path / "out").exists()) == (
+        0,
+        True,
+        False,
+    )
     assert cli("show", *options, "--etrecord", FILES / "xnnpack.etrecord").status == 0
     assert sorted(file.name[:4] for file in (tmp_path / "out").iterdir()) == ["0000", "0001"]
 
 
-@pytest.mark.parametrize(
-    ("data", "options", "cause"),
-    [
-        (b"", (), "it is empty"),
-        (content("onnxruntime.json")[:900], (), "cut short"),
-        (b'{"traceEvents": []}', (), "no operator, range or kernel"),
-        (content("torch.json.gz"), ("--kernels",), "no GPU kernels"),
-        (content("onnxruntime.json"), ("--by", "module"), "Choose from: op, node, shape"),
-        (content("onnxruntime.json"), ("--unit", "ms"), "not an ETDump"),
-        (content("onnxruntime.json"), ("--kernels", "--by", "op"), "Choose one"),
-        (content("onnxruntime.json"), ("--iterations", "0"), "1 or more"),
-        (content("xnnpack.etdp"), ("--program", "absent.pte"), "no such file"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_bad_input_gets_a_message_and_no_table(tmp_path, data, options, cause):
+BAD = {
+    "empty": (b"", ()),
+    "cut short": (content("onnxruntime.json")[:900], ()),
+    "no events": (b'{"traceEvents": []}', ()),
+    "no kernels": (content("torch.json.gz"), ("--kernels",)),
+    "grouping": (content("onnxruntime.json"), ("--by", "module")),
+    "unit": (content("onnxruntime.json"), ("--unit", "ms")),
+    "etrecord": (content("onnxruntime.json"), ("--etrecord", "absent")),
+    "kernels and grouping": (content("onnxruntime.json"), ("--kernels", "--by", "op")),
+    "iterations": (content("onnxruntime.json"), ("--iterations", "0")),
+    "program": (content("xnnpack.etdp"), ("--program", "absent.pte")),
+}
+
+
+@pytest.mark.parametrize("name", BAD)
+def test_bad_input_gets_a_message_and_no_table(tmp_path, name, wording):
+    data, options = BAD[name]
     outcome = cli("show", written(tmp_path / "trace", data), *options)
     assert (outcome.status, outcome.stdout) == (2, "")
-    assert cause in outcome.stderr
+    wording(outcome.stderr, foreign=rf"(?s)usage: .*argument|{PARSERS_WORDS}")
 
 
 def test_piped_output_is_utf_8_in_any_locale(scratch):

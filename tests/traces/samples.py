@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from regressgate.cli import main
-from regressgate.model.errors import RegressgateError
 from regressgate.traces import View, read_trace
 from tests.scratch import Outcome
 
 FILES = Path(__file__).parent / "files"
 PUBLIC = Path(__file__).parents[3] / "shared" / "traces"  # other people's recordings, not in the repository
+PARSERS_WORDS = r"(?<=damaged \().*(?=\))"  # of zlib, SQLite or a JSON decoder, within our message
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="../shared/traces is absent")
 
 
@@ -43,12 +43,13 @@ def read(path, **view):
     return read_trace(FILES / path, View(**view))
 
 
-def refusal(path, **view):
-    """The message, which must begin with the file's name."""
-    with pytest.raises(RegressgateError) as caught:
+def refusal(kind, path, **view):
+    """The error, which must be of exactly this kind, and begin with the file's name."""
+    with pytest.raises(kind) as caught:
         read(path, **view)
+    assert (type(caught.value), caught.value.path) == (kind, FILES / path)
     assert str(caught.value).startswith(f"{FILES / path}: ")
-    return str(caught.value).removeprefix(f"{FILES / path}: ")
+    return caught.value
 
 
 def rows(profile, domain=None):

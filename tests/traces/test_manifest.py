@@ -119,13 +119,13 @@ def stats_values(path, _):
     ops, text = shown(path), path.read_text()
     tables = list(nsys_stats.tables(text.splitlines()))
     titles = re.findall(r"\*\* .* \((\w+)\):", text)
-    skipped = re.search(r"skipped (\d+)", " ".join(read(path).notes))
+    notes = read(path).notes
     return sums("kernel", of("kernel", ops)) | {
         "row_count": len(ops),
         "range_count": total(of("range", ops), "count"),
         "top": top(of("kernel", ops)) or [row | {"name": f":{row['name']}"} for row in top(ops)],
         "reports": titles if len(titles) == len(tables) else None,
-        "skipped_reports": skipped and int(skipped[1]),
+        "skipped_reports": next((n for n in range(99) if nsys_stats.SKIPPED_NOTE.format(n) in notes), None),
     }
 
 

@@ -5,6 +5,10 @@ import io
 
 import pytest
 
+from regressgate.traces.source import (
+    DamagedTraceError,
+    TraceOptionError,
+)
 from tests.traces.samples import read, refusal, rows, written
 
 HEADER = ["Time (%)", "Total Time (ms)", "Instances", "Name"]
@@ -42,26 +46,22 @@ def test_a_saved_report_reads_the_same(tmp_path, form):
     assert rows(read(written(tmp_path / "report.csv", SAVED[form])), "kernel") == READ
 
 
-@pytest.mark.parametrize(
-    ("cell", "cause"),
-    [
-        ("1,234", "in row 1, could mark decimals or thousands"),
-        ("#REF!", "row 1 has '#REF!'"),
-        ("-5", "row 1 has"),
-    ],
-)
-def test_a_doubtful_number_is_not_guessed(tmp_path, cell, cause):
-    assert cause in refusal(written(tmp_path / "report.csv", text([HEADER, ["100", cell, "1", "gemm"]], ";")))
+@pytest.mark.parametrize("cell", ["1,234", "#REF!", "-5"])
+def test_an_ambiguous_or_wrong_number_is_not_guessed(tmp_path, cell, wording):
+    path = written(tmp_path / "report.csv", text([HEADER, ["100", cell, "1", "gemm"]], ";"))
+    error = refusal(DamagedTraceError, path)
+    assert f"'{cell}'" in str(error)
+    wording(error)
 
 
-def test_pyprofs_report_with_a_title_and_a_sum(tmp_path):
+def test_pyprofs_report_with_a_title_and_a_sum(tmp_path, wording):
     records = [["gemm", "fprop", "6.624"], ["gemm", "bprop", "1.000"], ["add", "bprop", "376"]]
     saved = text([["Run 3"], ["Kernel", "direction", "SIL(NS)"], *records, ["Total", "", "8.000"]], ";")
     path = written(tmp_path / "report.csv", saved)
     assert rows(read(path)) == {"gemm": (2, 7624), "add": (1, 376)}
     assert rows(read(path, by="direction")) == {"forward": (1, 6624), "backward": (2, 1376)}
-    assert "different kernels may share a row" in read(path).notes[0]
-    assert "no Op column" in refusal(path, by="op")
+    wording(*read(path).notes)
+    wording(refusal(TraceOptionError, path, by="op"))
 
 
 def test_a_gpu_trace_tells_copies_from_kernels(tmp_path):

@@ -4,9 +4,11 @@ import itertools
 import sys
 import textwrap
 import types
+from contextlib import contextmanager
 
 import pytest
 
+from regressgate.model.errors import SettingError
 from regressgate.model.subject import Site
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
@@ -53,6 +55,20 @@ class RunContext:
         definition = KINDS.load(site.workload.kind)
         definition.check(site.workload, self.root)
         return definition.open(site)
+
+
+@pytest.fixture
+def refused(wording):
+    """A block that must raise a SettingError for `key`, in the words of the golden file."""
+
+    @contextmanager
+    def expect(key, foreign=None):
+        with pytest.raises(SettingError) as caught:
+            yield
+        assert caught.value.key == key
+        wording(caught.value, foreign=foreign)
+
+    return expect
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from regressgate.model.errors import SettingError, WorkloadError
+from regressgate.model.errors import WorkloadError
 from regressgate.model.subject import Detail
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the commands are shell scripts")
@@ -56,35 +56,33 @@ def test_the_peak_is_the_programs_own_and_not_inherited(bench):
     assert small.own_time_ns() > 0
 
 
-@pytest.mark.parametrize(
-    ("body", "message"),
-    [("echo broken >&2; exit 3", r"`./tool` exited with status 3.\nbroken"), ("kill -TERM $$", "signal 15")],
-)
-def test_a_failure_shows_how_it_ended_and_what_it_said(bench, body, message):
+@pytest.mark.parametrize("body", ["echo broken >&2; exit 3", "kill -TERM $$"], ids=["status", "signal"])
+def test_a_failure_shows_how_it_ended_and_what_it_said(bench, body, wording):
     script(bench, "tool", body)
-    with pytest.raises(WorkloadError, match=message):
+    with pytest.raises(WorkloadError) as caught:
         bench.open("command", run=("./tool",)).call()
+    wording(caught.value, foreign=r"Terminated[^)]*")
 
 
 @pytest.mark.parametrize(
-    ("run", "params", "message"),
+    ("run", "params", "key"),
     [
-        (("./build/solver",), {}, "no program ./build/solver.*`build:`"),
-        (("plain",), {}, "on PATH. Write ./plain"),
-        (("./plain",), {}, r"chmod \+x"),
-        (("true", "{steps}"), {"step": 1}, "params.step: `run` does not use it.*Did you mean 'steps'"),
-        (("true",), {"result": "stderr"}, "params.result: it cannot be 'stderr'"),
-        (("true",), {"trace_warmup": 1}, "`trace:`, which is not set"),
+        pytest.param(("./build/solver",), {}, "run", id="absent"),
+        pytest.param(("plain",), {}, "run", id="not on PATH"),
+        pytest.param(("./plain",), {}, "run", id="not executable"),
+        pytest.param(("true", "{steps}"), {"step": 1}, "params.step", id="unused"),
+        pytest.param(("true",), {"result": "stderr"}, "params.result", id="result"),
+        pytest.param(("true",), {"trace_warmup": 1}, "params.trace_warmup", id="no trace"),
     ],
 )
-def test_a_wrong_setting_is_named_with_its_fix(bench, run, params, message):
+def test_a_wrong_setting_is_named_with_its_fix(bench, refused, run, params, key):
     bench.write("plain", "")
-    with pytest.raises(SettingError, match=message):
+    with refused(key):
         bench.open("command", params, run=run)
 
 
 @pytest.mark.parametrize("way", ["absolute", "argument", "link", "PATH", "library"])
-def test_a_path_that_would_lead_both_sides_to_one_checkout_is_refused(bench, way):
+def test_a_path_that_would_lead_both_sides_to_one_checkout_is_refused(bench, refused, way):
     tool = script(bench, "build/tool", "")
     (bench.root / "link").symlink_to(tool)
     settings = {
@@ -94,7 +92,7 @@ def test_a_path_that_would_lead_both_sides_to_one_checkout_is_refused(bench, way
         "PATH": {"run": ("tool",), "env": {"PATH": str(tool.parent)}},
         "library": {"run": ("true",), "env": {"LD_LIBRARY_PATH": f"/opt/lib:{tool.parent}"}},
     }[way]
-    with pytest.raises(SettingError, match=r"another revision.*Write \./build"):
+    with refused("env" if way == "library" else "run"):
         bench.open("command", **settings)
 
 
@@ -111,20 +109,22 @@ def test_a_trace_gives_the_ops_and_the_total(bench):
     assert (bench.root / "saved/out.json").read_text() == (bench.root / "recorded.json").read_text()
 
 
-def test_an_old_trace_is_never_read_and_is_left_as_it_was(bench):
+def test_an_old_trace_is_never_read_and_is_left_as_it_was(bench, wording):
     ort_trace(bench, 10)
     subject = bench.open(
         "command", run=("sh", "-c", "test -e out.json || cp -p recorded.json out.json"), trace="out.json"
     )
     subject.call()
     before = (bench.root / "out.json").stat().st_mtime_ns
-    with pytest.raises(WorkloadError, match=r"did not write its trace, out\.json"):
+    with pytest.raises(WorkloadError) as caught:
         subject.call()
+    wording(caught.value)
     assert (bench.root / "out.json").stat().st_mtime_ns == before
 
 
-def test_a_trace_that_is_cut_short_is_an_error(bench):
+def test_a_trace_that_is_cut_short_is_an_error(bench, wording):
     ort_trace(bench, 10, 20)
     run = ("sh", "-c", "head -c 200 recorded.json > out.json")
-    with pytest.raises(WorkloadError, match="trace cannot be read"):
+    with pytest.raises(WorkloadError) as caught:
         bench.open("command", run=run, trace="out.json").call()
+    wording(caught.value)

@@ -3,7 +3,6 @@ import pytest
 import torch
 from scipy.linalg import expm
 
-from regressgate.model.errors import SettingError
 from regressgate.workloads.mps import MpsParams
 from regressgate.workloads.mps.simulator import angles, brickwall_cnot, evolve
 
@@ -73,9 +72,7 @@ def test_single_precision_is_close(bench):
     assert bench.open("mps-expectation", params).call() == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("term", "message"), [("X0 Z4", "no qubit 4"), ("X0 Z0", "twice"), ("XZ", "4 letters"), ("Q1", "'X0 Z1'")]
-)
-def test_a_bad_pauli_term_is_explained(term, message):
-    with pytest.raises(SettingError, match=message):
+@pytest.mark.parametrize("term", ["X0 Z4", "X0 Z0", "XZ", "Q1"])
+def test_a_bad_pauli_term_is_explained(refused, term):
+    with refused(f"params.observable.{term}"):
         MpsParams(qubits=4, observable={term: 1.0})

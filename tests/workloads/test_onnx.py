@@ -4,7 +4,7 @@ import onnx.parser
 import pytest
 
 from configs.onnx_encoder import build
-from regressgate.model.errors import SettingError, WorkloadError
+from regressgate.model.errors import WorkloadError
 from regressgate.workloads.onnx import KIND
 
 TINY = {"layers": 1, "width": 16, "vocabulary": 11}
@@ -39,40 +39,33 @@ def test_the_model_and_its_weights_are_the_files_to_share(bench, saved):
     assert KIND.files(workload, bench.root) == ("models/encoder.onnx", "models/weights.bin")
 
 
-def test_missing_weights_are_named(bench, saved):
+def test_missing_weights_are_named(bench, refused, saved):
     (bench.root / "models/weights.bin").unlink()
-    with pytest.raises(SettingError, match=r"keeps its weights in weights\.bin"):
+    with refused("params.model"):
         bench.open("onnx", saved)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("change", "key"),
     [
-        ({"model": "models/encodr.onnx"}, "no file models/encodr.onnx.*Did you mean 'encoder.onnx'"),
-        ({"model": None}, "either `params.model` or a `factory`"),
-        ({"dims": {"batch_size": 1}}, "dims: {batch_size: 1, sequence_length: 1}"),
-        ({"dims": {"batchsize": 1}}, "params.dims.batchsize: .*Did you mean 'batch_size'"),
-        ({"providers": ("QNNExecutionProvider", "cpu")}, "params.providers: .* has no QNN"),
-        ({"inputs": "absent.npz"}, "params.inputs: there is no file absent.npz"),
-        ({"inputs": "models/weights.bin"}, "not an .npz"),
+        pytest.param({"model": "models/encodr.onnx"}, "params.model", id="misspelt model"),
+        pytest.param({"model": None}, "params.model", id="no model"),
+        pytest.param({"dims": {"batch_size": 1}}, "params.dims", id="missing dimension"),
+        pytest.param({"dims": {"batchsize": 1}}, "params.dims.batchsize", id="misspelt dimension"),
+        pytest.param({"providers": ("QNNExecutionProvider", "cpu")}, "params.providers", id="provider"),
+        pytest.param({"inputs": "absent.npz"}, "params.inputs", id="absent inputs"),
+        pytest.param({"inputs": "models/weights.bin"}, "params.inputs", id="no npz"),
     ],
 )
-def test_a_wrong_setting_is_named_with_its_fix(bench, saved, change, message):
-    with pytest.raises(SettingError, match=message):
+def test_a_wrong_setting_is_named_with_its_fix(bench, refused, saved, change, key):
+    with refused(key, foreign=r"(?<=; it has )[\w, ]+"):
         bench.open("onnx", saved | change)
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "not an ONNX model"),
-        (b"<html>", "not an ONNX model"),
-        (b"version https://git-lfs", "git lfs pull"),
-    ],
-)
-def test_a_file_that_is_no_model_is_explained(bench, content, message):
+@pytest.mark.parametrize("content", [b"", b"<html>", b"version https://git-lfs"])
+def test_a_file_that_is_no_model_is_explained(bench, refused, content):
     (bench.root / "m.onnx").write_bytes(content)
-    with pytest.raises(SettingError, match=message):
+    with refused("params.model"):
         bench.open("onnx", {"model": "m.onnx"})
 
 
@@ -100,27 +93,24 @@ def test_saved_inputs_are_fed_and_give_their_sizes_to_the_generated_ones(bench):
 
 
 @pytest.mark.parametrize(
-    ("arrays", "message"),
-    [
-        ({"x": np.ones((4, 3))}, "'x' is float64 .* takes float32"),
-        ({"x": np.ones((4, 2), np.float32)}, r"\[4, 2\]"),
-        ({"xx": np.ones(1)}, "no input 'xx'. Did you mean 'x'"),
-        ({"x": np.array([{}])}, "plain arrays"),
-    ],
+    "arrays",
+    [{"x": np.ones((4, 3))}, {"x": np.ones((4, 2), np.float32)}, {"xx": np.ones(1)}, {"x": np.array([{}])}],
+    ids=["dtype", "shape", "name", "objects"],
 )
-def test_saved_inputs_that_do_not_fit_are_refused(bench, arrays, message):
+def test_saved_inputs_that_do_not_fit_are_refused(bench, refused, arrays):
     np.savez("inputs.npz", **arrays)
-    with pytest.raises(SettingError, match=message):
+    with refused("params.inputs"):
         bench.open("onnx", {"inputs": "inputs.npz"}, factory=IDENTITY)
 
 
-def test_a_model_that_fails_on_its_inputs_points_to_the_dims(bench):
+def test_a_model_that_fails_on_its_inputs_points_to_the_dims(bench, wording):
     mismatched = model("(float[a] x, float[b] y) => (float[a] z) { z = Add(x, y) }")
-    with pytest.raises(WorkloadError, match=r"Check `params\.dims`"):
+    with pytest.raises(WorkloadError) as caught:
         bench.open("onnx", {"dims": {"a": 2, "b": 3}}, factory=mismatched).call()
+    wording(caught.value, foreign=r"(?s)(?<=\n).+")
 
 
-def test_a_model_in_the_hubs_cache_runs_without_the_network(bench, saved, monkeypatch):
+def test_a_model_in_the_hubs_cache_runs_without_the_network(bench, refused, saved, monkeypatch):
     constants = pytest.importorskip("huggingface_hub.constants")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(bench.root / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -132,5 +122,5 @@ def test_a_model_in_the_hubs_cache_runs_without_the_network(bench, saved, monkey
         (snapshot / blob.name).symlink_to(blob.rename(blobs / str(number)))
     params = {"repo": "owner/name", "model": "onnx/encoder.onnx", "dims": DIMS}
     assert bench.open("onnx", params).call()["hidden"].shape == (2, 5, 16)
-    with pytest.raises(SettingError, match=r"params.repo: cannot get other.onnx from owner/name"):
+    with refused("params.repo", foreign=r"(?<=owner/name: ).*(?= Check both)"):
         bench.open("onnx", params | {"model": "other.onnx"})

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from regressgate.model.errors import DeviceAbsentError, SettingError
+from regressgate.model.errors import DeviceAbsentError
 
 
 def test_the_factory_sets_up_with_the_params_and_its_callable_is_what_runs(bench):
@@ -51,24 +51,21 @@ def test_generators_are_drained(bench):
     assert bench.open("python", factory=lambda: later_tokens).call() == [3]
 
 
-def test_a_factory_that_returns_a_result_is_told_to_return_the_function(bench):
-    with pytest.raises(SettingError, match=r"returned int.*`return step`"):
+def test_a_factory_that_returns_a_result_is_told_to_return_the_function(bench, refused):
+    with refused("factory", foreign=r"users_code_\d+"):
         bench.open("python", factory=lambda: 5)
 
 
-@pytest.mark.parametrize(
-    ("params", "message"),
-    [({"lenght": 1}, "params.lenght: .*Did you mean 'length'"), ({}, "missing.*'length'")],
-)
-def test_params_that_do_not_fit_the_factory_are_named(bench, params, message):
-    with pytest.raises(SettingError, match=message):
+@pytest.mark.parametrize(("params", "key"), [({"lenght": 1}, "params.lenght"), ({}, "params")])
+def test_params_that_do_not_fit_the_factory_are_named(bench, refused, params, key):
+    with refused(key, foreign=r"users_code_\d+|(?<=\): ).*(?='length')"):
         bench.open("python", params, factory=lambda length: print)
 
 
-def test_child_processes_are_reported_as_unprofiled(bench):
+def test_child_processes_are_reported_as_unprofiled(bench, wording):
     subject = bench.open("python", factory=lambda: lambda: subprocess.run([sys.executable, "-Sc", ""]))
     subject.call()
-    assert "not profiled" in subject.notes()[0]
+    wording(*subject.notes())
 
 
 @pytest.mark.parametrize("inputs", [torch.ones(2), (torch.ones(2),), {"input": torch.ones(2)}])
@@ -97,17 +94,18 @@ def test_a_backend_that_returns_a_function_compiles_once(bench):
     assert [subject.call(), subject.call(), len(compiled)] == [20, 20, 1]
 
 
-def test_a_backend_function_needs_a_pair(bench):
-    with pytest.raises(SettingError, match=r"backend: .*\(module, inputs\) pair"):
+def test_a_backend_function_needs_a_pair(bench, refused):
+    with refused("backend", foreign=r"users_code_\d+"):
         bench.open("python", factory=lambda: print, backend=lambda module: None)
 
 
-def test_an_absent_device_is_a_skip_before_the_factory_runs(bench):
-    with pytest.raises(DeviceAbsentError, match="cuda:99 is absent"):
+def test_an_absent_device_is_a_skip_before_the_factory_runs(bench, wording):
+    with pytest.raises(DeviceAbsentError) as caught:
         bench.open("python", factory=lambda: 1 / 0, device="cuda:99")
+    wording(caught.value, foreign=r"(?<=torch )\S+ sees \d+")
 
 
 @pytest.mark.parametrize("device", ["gpu", "meta"])
-def test_a_name_that_is_no_device_is_an_error_and_not_a_skip(bench, device):
-    with pytest.raises(SettingError, match=f"device: .*'{device}'"):
+def test_a_name_that_is_no_device_is_an_error_and_not_a_skip(bench, refused, device):
+    with refused("device"):
         bench.open("python", factory=lambda: print, device=device)

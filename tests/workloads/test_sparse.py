@@ -31,7 +31,9 @@ def test_each_layout_agrees_with_scipy_or_is_refused_in_plain_words(bench, op):
         try:
             subject = bench.open("sparse-matmul", {"layout": layout, **common})
         except SettingError as error:
-            assert f"has no {op} of" in str(error)
+            # Not a wrong result, which has the same key and no error of torch's behind it.
+            assert (error.key, isinstance(error.__context__, RuntimeError)) == ("params.layout", True)
+            assert op in error.problem
         else:
             np.testing.assert_allclose(subject.call().to_dense(), expected, rtol=1e-12)
             worked.append(layout)
@@ -59,8 +61,8 @@ def test_a_matrix_too_large_to_be_dense_can_be_made():
     assert len(left.values()) == 1000
 
 
-def test_a_combination_that_torch_lacks_names_the_setting(bench):
-    with pytest.raises(SettingError, match=r"params.layout: torch .* has no matmul of coo and csc float32"):
+def test_a_combination_that_torch_lacks_names_the_setting(bench, refused):
+    with refused("params.layout", foreign=r"(?<=torch )\S+|(?<=on cpu \().*(?=\))"):
         bench.open("sparse-matmul", {"layout": ("coo", "csc")})
 
 
@@ -73,8 +75,8 @@ def test_a_combination_that_torch_lacks_names_the_setting(bench):
         {"layout": ("csr", "csr"), "op": "matvec"},
     ],
 )
-def test_settings_that_contradict_each_other_are_refused(params):
-    with pytest.raises(SettingError, match=f"params.{next(iter(params))}"):
+def test_settings_that_contradict_each_other_are_refused(refused, params):
+    with refused(f"params.{next(iter(params))}"):
         SparseParams(**params)
 
 

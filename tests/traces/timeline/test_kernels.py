@@ -1,13 +1,12 @@
 """Kernels joined to the code that launched them, in every format that has them."""
 
-import json
 from dataclasses import replace
 
 import pytest
 
-from regressgate.model.errors import RegressgateError
 from regressgate.model.kernel import GRAPH, UNATTRIBUTED, Kernel
 from regressgate.traces import read_kernels
+from regressgate.traces.source import TraceOptionError, UnknownFormatError
 from regressgate.traces.timeline.events import detail
 from regressgate.traces.timeline.kernel_names import demangle, short_name
 from tests.traces import gpu_files
@@ -23,7 +22,7 @@ from tests.traces.gpu_files import (
     write_events,
     write_torch,
 )
-from tests.traces.samples import FILES, read, refusal, rows, written
+from tests.traces.samples import FILES, read, refusal, rows
 
 KERNELS = {GEMM: (2, 81_000), HALF_GEMM: (2, 60_250), ADD: (4, 22_502)}
 OWNERS = {
@@ -76,12 +75,12 @@ def test_a_listed_kernel_has_all_that_the_trace_knows(write):
     assert (fourth.op, fourth.launch_ns) == (None, 5000)
 
 
-def test_a_kernel_without_its_launch_is_unattributed(write):
+def test_a_kernel_without_its_launch_is_unattributed(write, wording):
     launches = training()
     launches[0].has_call = False
     profile = read(write(launches), by="op")
     assert rows(profile)[UNATTRIBUTED] == (3, 42_502)
-    assert "no launch call" in profile.notes[0]
+    wording(*profile.notes)
 
 
 def test_warm_up_is_cut_by_the_time_of_the_launch(write):
@@ -90,41 +89,41 @@ def test_warm_up_is_cut_by_the_time_of_the_launch(write):
     assert rows(read(write(launches), warmup=1), "kernel")[GEMM] == (1, 40_500)
 
 
-def test_warm_up_is_counted_where_nothing_marks_a_step(tmp_path):
+def test_warm_up_is_counted_where_nothing_marks_a_step(tmp_path, wording):
     launches = training(steps=4)
     launches[0].ns = 9_000_000
     path = gpu_files.write_torch(tmp_path / "trace", launches, marked=False)
     assert rows(read(path, warmup=1, iterations=3), "kernel")[GEMM] == (1, 40_500)
-    assert "marks no iterations" in refusal(path, warmup=1)
-    assert "do not divide" in refusal(path, warmup=1, iterations=4)
+    wording(refusal(TraceOptionError, path, warmup=1))
+    wording(refusal(TraceOptionError, path, warmup=1, iterations=4))
 
 
-def test_a_range_of_the_users_can_mark_the_step(write):
+def test_a_range_of_the_users_can_mark_the_step(write, wording):
     path = write(training())
     assert rows(read(path, step="layer:*"), "kernel")[GEMM] == (1, 40_500)
-    assert "Did you mean 'layer:head'" in refusal(path, step="layer:haed")
+    wording(refusal(TraceOptionError, path, step="layer:haed"))
 
 
-def test_a_tenth_of_the_launches_without_kernels_is_a_gap(write):
+def test_a_tenth_of_the_launches_without_kernels_is_a_gap(write, wording):
     launches = [replace(each, kernel=None) if at % 10 == 0 else each for at, each in enumerate(training(10))]
     (gap,) = read(write(launches)).gaps
-    assert gap.startswith("4 of 40 kernel launches have no kernel")
+    wording(gap)
 
 
-def test_tracing_that_stops_while_the_steps_go_on_is_a_gap(write):
+def test_tracing_that_stops_while_the_steps_go_on_is_a_gap(write, wording):
     launches = training(4)
     launches[-4:] = [replace(each, kernel=None, has_call=False) for each in launches[-4:]]
-    assert read(write(launches)).gaps[0].startswith("The last 1 of its 4 iterations launch nothing")
+    wording(*read(write(launches)).gaps)
 
 
 @pytest.mark.parametrize("step", [0, 4], ids=["first", "last"])
 @pytest.mark.parametrize("view", [{}, {"step": "Profiler*"}, {"warmup": 1}], ids=str)
-def test_the_empty_step_that_a_loop_leaves_is_no_iteration(tmp_path, step, view):
+def test_the_empty_step_that_a_loop_leaves_is_no_iteration(tmp_path, step, view, wording):
     empty = event("user_annotation", f"ProfilerStep#{step}", step * 1_000_000 + 10, step * 1_000_000 + 90)
     path = write_events(tmp_path / "trace", [*torch_events(training(3)), empty])
     profile, plain = read(path, **view), read(write_torch(tmp_path / "plain", training(3)), **view)
     assert replace(profile, notes=profile.notes[1:]) == plain
-    assert "not counted as an iteration" in profile.notes[0]
+    wording(*profile.notes)
     assert rows(read(path, verbatim=True))["ProfilerStep"][0] == 4
 
 
@@ -140,31 +139,27 @@ def test_an_operators_own_arguments_may_be_named_like_a_kernels(tmp_path):
     assert {kernel.grid for kernel in read_kernels(path).kernels} == {(4, 2, 1)}
 
 
-def test_a_combined_summary_tells_kernels_from_calls_by_category(tmp_path):
-    report = "Time (%),Total Time (ns),Instances,Category,Operation\n"
-    report += "50,5,1,CUDA_KERNEL,cuApplyLayerNorm\n50,5,1,CUDA_API,cudaLaunchKernel\n"
-    assert rows(read(written(tmp_path / "report", report))) == {"cuApplyLayerNorm": (1, 5)}
-
-
-def test_a_last_kernel_that_was_still_queued_is_only_a_note(write):
+def test_a_last_kernel_that_was_still_queued_is_only_a_note(write, wording):
     launches = training(25)
     launches[-1].kernel = None
     profile = read(write(launches))
-    assert (profile.gaps, profile.notes) == ((), ("1 of 100 kernel launches have no kernel in the file.",))
+    assert profile.gaps == ()
+    wording(*profile.notes)
 
 
 @pytest.mark.parametrize("loss", [{"zeroed": True}, {"ns": 0}, {"ns": -5}])
-def test_a_tenth_of_the_kernels_without_times_is_a_gap(write, loss):
+def test_a_tenth_of_the_kernels_without_times_is_a_gap(write, loss, wording):
     launches = [replace(each, **loss) if at % 10 == 0 else each for at, each in enumerate(training(10))]
-    assert "4 of 40 kernels have zeroed or impossible timestamps" in read(write(launches)).gaps[0]
+    wording(*read(write(launches)).gaps)
 
 
-def test_a_file_without_kernels_says_why_it_lists_none(write):
+def test_a_file_without_kernels_says_why_it_lists_none(write, wording):
     path = write([replace(each, kernel=None) for each in training()])
-    assert "no GPU kernels. 8 of 8 kernel launches" in refusal(path, by="kernel")
-    for file, cause in ((path, "no GPU kernels"), (FILES / "cprofile.prof", "does not list kernels")):
-        with pytest.raises(RegressgateError, match=cause):
+    wording(refusal(TraceOptionError, path, by="kernel"))
+    for file in (path, FILES / "cprofile.prof"):
+        with pytest.raises(TraceOptionError) as caught:
             read_kernels(file)
+        wording(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -185,7 +180,7 @@ def test_other_spellings_of_a_torch_trace(tmp_path, renames):
     assert rows(read(write_events(tmp_path / "trace", events), by="op")) == OWNERS
 
 
-def test_launches_captured_into_a_graph_run_when_it_is_replayed(tmp_path):
+def test_launches_captured_into_a_graph_run_when_it_is_replayed(tmp_path, wording):
     calls = [
         "cudaStreamBeginCapture",
         "cudaLaunchKernel",
@@ -200,7 +195,7 @@ def test_launches_captured_into_a_graph_run_when_it_is_replayed(tmp_path):
     replayed = [event("kernel", name, 900, 907, correlation=5) for name in (GEMM, ADD)]
     profile = read(write_events(tmp_path / "trace", events + replayed), by="op")
     assert (rows(profile), profile.gaps) == ({UNATTRIBUTED: (2, 14)}, ())
-    assert "graph launches have no kernel" in read(write_events(tmp_path / "lost", events)).gaps[0]
+    wording(*read(write_events(tmp_path / "lost", events)).gaps)
 
 
 def test_python_frames_give_the_module_and_the_call_trace(tmp_path):
@@ -223,7 +218,7 @@ def test_nsys_joins_a_correlation_id_only_within_its_process(tmp_path):
     assert rows(read(path, by="op")) == OWNERS | {UNATTRIBUTED: (10, 2010)}
 
 
-def test_nsys_counts_graphs_and_copies_and_survives_bad_text(tmp_path):
+def test_nsys_counts_graphs_and_copies_and_survives_bad_text(tmp_path, wording):
     path = edit(
         gpu_files.write_nsys(tmp_path / "trace", training()),
         """CREATE TABLE KIND_GRAPH_TRACE AS SELECT 5 start, 905 end, 77 correlationId, 1 globalPid;
@@ -234,42 +229,25 @@ def test_nsys_counts_graphs_and_copies_and_survives_bad_text(tmp_path):
     assert rows(profile, "kernel") == KERNELS | {GRAPH: (1, 900)}
     assert rows(profile, "memory") == {"Memcpy HtoD": (1, 50)}
     assert rows(profile, "range")["A\ufffd"] == (1, 4)
-    assert "never closed" in profile.notes[0] and "--cuda-graph-trace=node" in profile.notes[1]
+    wording(*profile.notes)
 
 
 @pytest.mark.parametrize("version", ["4.0.0", "3.99.1", "next"])
-def test_an_unknown_nsys_schema_warns_and_is_read(tmp_path, version):
+def test_an_unknown_nsys_schema_warns_and_is_read(tmp_path, version, wording):
     profile = read(gpu_files.write_nsys(tmp_path / "trace", training(), schema=version))
-    assert f"schema version {version} is unknown" in profile.notes[0]
+    wording(*profile.notes)
     assert rows(profile, "kernel") == KERNELS
 
 
-def test_a_missing_column_is_named(tmp_path):
+def test_a_missing_column_is_named(tmp_path, wording):
     path = gpu_files.write_nsys(tmp_path / "trace", training())
-    assert "no column 'globalPid'" in refusal(edit(path, "ALTER TABLE KIND_KERNEL RENAME globalPid TO pid"))
+    wording(refusal(UnknownFormatError, edit(path, "ALTER TABLE KIND_KERNEL RENAME globalPid TO pid")))
 
 
 def test_nvprof_joins_a_negative_thread_id(tmp_path):
     assert (
         rows(read(gpu_files.write_nvprof(tmp_path / "t", training(), thread_bits=1 << 31), by="op")) == OWNERS
     )
-
-
-def test_onnxruntime_kernels_and_fences(tmp_path):
-    node = {"cat": "Node", "tid": 1, "args": {"op_name": "Conv", "provider": "CUDAExecutionProvider"}}
-    events = [
-        node | {"name": "c_fence_before", "ts": 11, "dur": 1},
-        node | {"name": "c_kernel_time", "ts": 12, "dur": 5},
-        {"cat": "Session", "name": "model_run", "tid": 1, "ts": 10, "dur": 10},
-    ]
-    assert "records no kernels" in read(written(tmp_path / "cpu", json.dumps(events))).notes[0]
-    events += [
-        {"cat": "Kernel", "name": name, "tid": -1, "ts": 25, "dur": 9} for name in ("_Z4convv", "MemcpyDtoH")
-    ]
-    profile = read(written(tmp_path / "gpu", json.dumps(events)))
-    assert {op.id: op.self_time for op in profile.ops} == {
-        ("cpu", "Conv"): 5000, ("kernel", "conv()"): 9000, ("memory", "MemcpyDtoH"): 9000,
-    }  # fmt: skip
 
 
 @pytest.mark.parametrize("form", ["nsys-sqlite", "nsys-json", "nvprof"])

@@ -6,11 +6,21 @@ from statistics import fmean, median
 import numpy as np
 import pytest
 
-from regressgate.model.errors import RegressgateError
 from regressgate.traces import View
-from regressgate.traces.formats.etdump.events import EXECUTE, TAX, event_times, executions, run_profiles
+from regressgate.traces.formats.etdump.events import (
+    EXECUTE,
+    NO_UNIT_NOTE,
+    TAX,
+    event_times,
+    executions,
+    run_profiles,
+)
 from regressgate.traces.formats.etdump.values import instruction_ops, logged_values, save_intermediates
-from regressgate.traces.source import opened
+from regressgate.traces.source import (
+    DamagedTraceError,
+    TraceOptionError,
+    opened,
+)
 from tests.traces.samples import FILES, content, expected, read, refusal, rows, written
 
 INSPECTED = expected("executorch")  # what the Inspector said when the files were made
@@ -41,11 +51,12 @@ def test_the_tax_counts_a_delegate_once(name):
     assert 0 < profile.figures[0][2] < 100
 
 
-def test_the_unit_is_the_users_to_state():
+def test_the_unit_is_the_users_to_state(wording):
     unstated, cycles, micro = (read("portable.etdp", unit=unit) for unit in (None, "cycles", "us"))
     assert (unstated.unit, cycles.unit, micro.unit) == ("ticks", "cycles", "ns")
     assert unstated.total == cycles.total == micro.total / 1000
-    assert "--unit" in unstated.notes[0]
+    assert (unstated.notes, cycles.notes) == ((NO_UNIT_NOTE,), ())
+    wording(NO_UNIT_NOTE)
 
 
 def test_each_execution_is_an_iteration():
@@ -69,23 +80,26 @@ def test_outputs_and_tensors_are_the_inspectors(name, tmp_path):
         assert file.name.startswith(f"{theirs['instruction']:04}-aten.")
 
 
-def test_the_wrong_buffer_or_record_is_refused(tmp_path):
-    with pytest.raises(RegressgateError, match="outside the debug buffer"):
-        logged_values(FILES / "portable.etdp", written(tmp_path / "short", content("portable.bin")[:64]))
-    with pytest.raises(RegressgateError, match="not an ETRecord"):
-        instruction_ops(FILES / "portable.etdp")
+def test_the_wrong_buffer_or_record_is_refused(tmp_path, wording):
+    dump = FILES / "portable.etdp"
+    with pytest.raises(TraceOptionError) as short:
+        logged_values(dump, written(tmp_path / "short", content("portable.bin")[:64]))
+    with pytest.raises(DamagedTraceError) as no_record:
+        instruction_ops(dump)
+    assert short.value.path == no_record.value.path == dump
+    wording(short.value, no_record.value)
 
 
 @pytest.mark.parametrize("chosen", [slice(0, 1), slice(None)], ids=["one event", "one execution"])
-def test_zeroed_timestamps_are_a_gap(tmp_path, chosen):
+def test_zeroed_timestamps_are_a_gap(tmp_path, chosen, wording):
     data = content("portable.etdp")
     with opened(FILES / "portable.etdp") as source:
         for event in executions(source)[1][chosen]:
             for time in (event.start, event.start + event.duration):
                 data = data.replace(struct.pack("<Q", time), bytes(8))
-    assert "zeroed" in read(written(tmp_path / "zeroed", data)).gaps[0]
+    wording(*read(written(tmp_path / "zeroed", data)).gaps)
 
 
-def test_options_that_do_not_fit_are_refused():
-    assert "Leave out --step" in refusal("portable.etdp", step="x")
-    assert "Choose from: op, node" in refusal("portable.etdp", by="kernel")
+def test_options_that_do_not_fit_are_refused(wording):
+    wording(refusal(TraceOptionError, "portable.etdp", step="x"))
+    wording(refusal(TraceOptionError, "portable.etdp", by="kernel"))
