@@ -9,7 +9,7 @@ from typing import Any
 
 from regressgate.model.profile import Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import CutShortError, Source
 from regressgate.traces.spans import sum_ops
 
 Function = tuple[str, int, str]  # file, line and name; a built-in has the file "~"
@@ -93,11 +93,11 @@ FORMAT = Format(lambda source: bool(_START.match(source.head)), _read)
 
 
 def unmarshal(data: bytes) -> Any:
-    """Not `marshal.loads`, which a damaged file can crash or make ask for gigabytes."""
-    return _Reader(data).value(0)
+    """The value in a marshal dump. A damaged file can crash `marshal.loads`, or make it ask for gigabytes."""
+    return _Unmarshaller(data).value(0)
 
 
-class _Reader:
+class _Unmarshaller:
     def __init__(self, data: bytes) -> None:
         self.data = data
         self.at = 0
@@ -106,7 +106,7 @@ class _Reader:
 
     def take(self, size: int) -> bytes:
         if not 0 <= size <= len(self.data) - self.at:
-            raise TraceError("it is cut short. Let the profiled program finish, or copy the file again.")
+            raise CutShortError("it is cut short. Let the profiled program finish, or copy the file again.")
         self.at += size
         return self.data[self.at - size : self.at]
 

@@ -6,14 +6,13 @@ from itertools import dropwhile
 from regressgate.model.kernel import UNATTRIBUTED
 from regressgate.model.profile import Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import DamagedTraceError, Source, TraceOptionError
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.spreadsheet import Numbers, delimited, text_lines
 
 _TIME = "sil(ns)"
-_START = re.compile(
-    rb"(?i)(?:[^\r\n]{0,400}(?:\r\n|\n|\r(?!\n))){0,5}[^\r\n]{0,400}sil\(ns\)"
-)  # perhaps below a title
+# The header, perhaps below a title.
+_START = re.compile(rb"(?i)(?:[^\r\n]{0,400}(?:\r\n|\n|\r(?!\n))){0,5}[^\r\n]{0,400}sil\(ns\)")
 _COLUMNS = ("kernel", "op", "module", "layer", "direction")
 _WORDS = {"fprop": "forward", "bprop": "backward", "": UNATTRIBUTED, "-": UNATTRIBUTED, "na": UNATTRIBUTED}
 
@@ -22,10 +21,10 @@ def _read(source: Source, view: View) -> Profile:
     written, *rows = delimited(list(dropwhile(lambda line: _TIME not in line.lower(), text_lines(source))))
     header, column = [title.lower() for title in written], view.by or "kernel"
     if column not in header:
-        raise TraceError(f"it has no {column.title()} column. Run PyProf again with that column.")
+        raise TraceOptionError(f"it has no {column.title()} column. Run PyProf again with that column.")
     for number, row in enumerate(rows, 1):
         if len(row) != len(header):
-            raise TraceError(f"row {number} is cut short or damaged. Run PyProf again.")
+            raise DamagedTraceError(f"row {number} is cut short or damaged. Run PyProf again.")
     name, time = header.index(column), header.index(_TIME)
     numbers = Numbers(row[time] for row in rows)
     times = [int(numbers.read(row[time], at, whole=True)) for at, row in enumerate(rows, 1)]

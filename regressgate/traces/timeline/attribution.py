@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from regressgate.model.kernel import Kernel
 from regressgate.traces.spans import nest
-from regressgate.traces.timeline.events import Events, Ints, Mask, Role, Timeline
+from regressgate.traces.timeline.events import BATCH, STEP, EventTable, Ints, Mask, Role, Timeline, op_type
 from regressgate.traces.timeline.kernel_names import short_name
-from regressgate.traces.timeline.markers import BATCH, STEP, op_type
 
 T = TypeVar("T")
 
@@ -27,7 +26,7 @@ _LAYER = "layer:"  # PyProf's convention for a range round a layer
 class Nesting:
     """The chosen spans of each thread as a tree. Spans are known by their index in `spans`; -1 is none."""
 
-    def __init__(self, spans: Events, chosen: Mask) -> None:
+    def __init__(self, spans: EventTable, chosen: Mask) -> None:
         self._spans = spans
         self._threads = dict(_by_thread(spans, chosen))
         self.parent = np.full(len(spans), -1, np.int32)
@@ -60,7 +59,7 @@ class Nesting:
         return found
 
     def path(self, span: int) -> list[int]:
-        """From the outermost span down to this one."""
+        """The spans from the outermost one down to this one."""
         path = []
         while span >= 0:
             path.append(span)
@@ -68,7 +67,7 @@ class Nesting:
         return path[::-1]
 
 
-def _by_thread(spans: Events, chosen: Mask) -> Iterator[tuple[int, Ints]]:
+def _by_thread(spans: EventTable, chosen: Mask) -> Iterator[tuple[int, Ints]]:
     """Each thread's spans by start, longest first."""
     indices: NDArray[Any] = np.flatnonzero(chosen).astype(np.int32)
     groups = [(thread, indices[members]) for thread, members in _groups(spans.thread[indices])]
@@ -96,7 +95,7 @@ class Owners:
         self._detail = cache(lambda span: timeline.detail(int(timeline.spans.extra[span])))
 
     def op(self) -> list[str | None]:
-        """An NVTX trace has only ranges to go by, so there any range may be the op."""
+        """The innermost op. An NVTX trace has only ranges to go by, so there any range may be one."""
         grouped = cache(op_type)
         is_op = self._spans.having(Role.OP)
         return _each(self._op, lambda span: self._name(span) if is_op[span] else grouped(self._name(span)))
@@ -128,7 +127,7 @@ class Owners:
         return ["backward" if is_backward else "forward" for is_backward in backward.tolist()]
 
     def sequence(self) -> list[int | None]:
-        """Inner ops carry no number, or 0 in a backward pass, so the outermost op's number is taken."""
+        """Autograd's number of the outermost op, since inner ops carry none, or 0 in a backward pass."""
         ops = Nesting(self._spans, self._spans.having(Role.OP, Role.NVTX_OP))
 
         def number(span: int) -> int | None:
@@ -224,7 +223,7 @@ class Launches:
                 process=process,
                 thread=thread,
                 launch_ns=int(timeline.calls.end[call] - timeline.calls.start[call]) if call >= 0 else None,
-                **timeline.place(int(events.extra[event]))._asdict(),
+                **timeline.config(int(events.extra[event]))._asdict(),
                 **{field: column[row] for field, column in columns.items() if column[row] is not None},
             )
 

@@ -7,12 +7,17 @@ from dataclasses import dataclass
 
 from regressgate.model.profile import Domain, Op, Profile
 from regressgate.traces.format import Format, View
-from regressgate.traces.source import Source, TraceError
+from regressgate.traces.source import (
+    CutShortError,
+    DamagedTraceError,
+    Source,
+    TraceOptionError,
+    UnknownFormatError,
+)
 from regressgate.traces.spans import sum_ops
 from regressgate.traces.spreadsheet import Numbers, delimited, text_lines
-from regressgate.traces.timeline.events import Role, call_role
-from regressgate.traces.timeline.losses import TOLERATED_LOSS
-from regressgate.traces.timeline.markers import BATCH, classify, op_type
+from regressgate.traces.timeline.events import BATCH, Role, call_role, classify, op_type
+from regressgate.traces.timeline.summary import TOLERATED_LOSS
 
 _TIME = re.compile(r"(?:total time|duration) ?(?:\((\w+)\))?")
 _SCALES = {"ns": 1, "nsec": 1, "us": 10**3, "μs": 10**3, "usec": 10**3}
@@ -27,11 +32,12 @@ _START = re.compile(
 )
 _RULE = re.compile(r"[ +-]*--[ +-]*")
 _COPY = re.compile(r"\[CUDA (Unified Memory )?mem(cpy|set)")
+SKIPPED_NOTE = "nsys skipped {} of its reports for lack of data."
 _USEFUL = "Run `nsys stats -f csv` with `-r cuda_gpu_kern_sum` or `-r nvtx_sum`, or read the SQLite export."
 
 
 @dataclass(frozen=True)
-class Entry:
+class StatsRow:
     """One row of one table. `kind` is a domain, or "api" for CUDA, MPI, OpenMP and system calls."""
 
     kind: str
@@ -40,15 +46,13 @@ class Entry:
     time_ns: int
 
 
-def tables(lines: Sequence[str]) -> Iterator[list[Entry]]:
+def tables(lines: Sequence[str]) -> Iterator[list[StatsRow]]:
     """The entries of each table whose header is known."""
-    for block in _blocks(lines):
-        if entries := _entries(*_cells(block)):
-            yield entries
+    return filter(None, (_entries(*_cells(block)) for block in _blocks(lines) if block))
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[list[str]]:
-    """Each header with its rows. After an empty line, only a row that starts with a number goes on."""
+    """Each header with its rows, or no lines. After an empty line, a row must start with a number."""
     block: list[str] = []
     after_gap = False
     for line in lines:
@@ -57,18 +61,18 @@ def _blocks(lines: Sequence[str]) -> Iterator[list[str]]:
             after_gap = True
             continue
         if is_header or line.lstrip().startswith(_PROGRESS) or (after_gap and not re.match(r'[ "]*\d', line)):
-            yield from [block] if block else ()
+            yield block
             block = [line] if re.match(_HEADER, line) else []
         elif block:
             block.append(line)
         after_gap = False
-    yield from [block] if block else ()
+    yield block
 
 
 def _cells(lines: list[str]) -> list[list[str]]:
     header = lines[0]
     if header.startswith("[{"):
-        raise TraceError(f"it is the JSON of `nsys stats`, which is not read. {_USEFUL}")
+        raise UnknownFormatError(f"it is the JSON of `nsys stats`, which is not read. {_USEFUL}")
     if header.startswith("|"):
         columns = header.count("|") - 1
         rows = (line.strip()[1:-1].split("|", columns - 1) for line in lines if line.startswith("|"))
@@ -81,25 +85,28 @@ def _cells(lines: list[str]) -> list[list[str]]:
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _entries(written: list[str], *rows: list[str]) -> list[Entry]:
+def _entries(written: list[str], *rows: list[str]) -> list[StatsRow]:
     header = [title.casefold() for title in written]
     times = [(at, found[1] or "ns") for at, title in enumerate(header) if (found := _TIME.fullmatch(title))]
-    count, name = (
-        next((header.index(t) for t in titles if t in header), None) for titles in (_COUNTS, _NAMES)
-    )
+    count = next((header.index(title) for title in _COUNTS if title in header), None)
+    name = next((header.index(title) for title in _NAMES if title in header), None)
     is_gpu_trace = "grdx" in header
     if not times or name is None or not (is_gpu_trace or count is not None or "rangeid" in header):
         return []
     time, unit = times[0]
     if unit not in _SCALES:
-        raise TraceError(f"the unit of its column '{written[time]}' is unknown. Run `nsys stats` again.")
+        raise UnknownFormatError(
+            f"the unit of its column '{written[time]}' is unknown. Run `nsys stats` again."
+        )
     for number, row in enumerate(rows, 1):
         if len(row) != len(header) or not row[name]:
-            raise TraceError(f"row {number} of a table is cut short or damaged. Run `nsys stats` again.")
+            raise DamagedTraceError(
+                f"row {number} of a table is cut short or damaged. Run `nsys stats` again."
+            )
     figures = [at for at, title in enumerate(header) if title.endswith(")")]
     numbers = Numbers(row[at] for row in rows for at in figures)
     entries = [
-        Entry(
+        StatsRow(
             _kind(header, row, row[name]),
             row[name],
             1 if count is None else int(numbers.read(row[count], at, whole=True)),
@@ -125,13 +132,13 @@ def _kind(header: list[str], row: list[str], name: str) -> str:
 
 
 def _check_shares(percentages: list[float], exact_ns: list[int]) -> None:
-    """The one sign that a summary was cut at the end of a line. Some versions round each share down."""
+    """Refuses shares under 100% in all, the one sign of a cut between lines. Some versions round down."""
     slack = 1.0 if all(share.is_integer() for share in percentages) else 0.1
     at_most = sum(percentages) + slack * len(percentages)
     if any(exact_ns):  # the rounding of many rows adds up; that of the largest alone does not
         at_most = min(at_most, (max(percentages) + slack) * sum(exact_ns) / max(exact_ns) + 0.5)
     if any(percentages) and at_most < 99.99:
-        raise TraceError(
+        raise CutShortError(
             f"its rows make up only {sum(percentages):.1f}% of the time, so it is cut short. "
             "Run `nsys stats` again."
         )
@@ -139,7 +146,7 @@ def _check_shares(percentages: list[float], exact_ns: list[int]) -> None:
 
 def _read(source: Source, view: View) -> Profile:
     lines = text_lines(source)
-    kinds: dict[str, list[Entry]] = {}
+    kinds: dict[str, list[StatsRow]] = {}
     launches: Counter[Role] = Counter()
     unread: set[str] = set()
     for table in tables(lines):
@@ -156,23 +163,23 @@ def _read(source: Source, view: View) -> Profile:
     return view.divided_sums(Profile("nsys-stats", ops, notes=notes, gaps=gaps))
 
 
-def _sums(entries: list[Entry]) -> tuple[int, int]:
+def _sums(entries: list[StatsRow]) -> tuple[int, int]:
     return sum(entry.count for entry in entries), sum(entry.time_ns for entry in entries)
 
 
-def _ops(kinds: dict[str, list[Entry]], by: str | None) -> tuple[Op, ...]:
+def _ops(kinds: dict[str, list[StatsRow]], by: str | None) -> tuple[Op, ...]:
     # A range reads `domain:name`. Old versions leave the colon out, and `aten::mm` has no domain.
     ranges = [(classify(re.sub(r"^[^:]*:(?!:)", "", e.name))[0], e) for e in kinds.get("range", ())]
     if any(op_type(name) != name for name, _ in ranges):
         ranges = [(op_type(name) if by == "op" else name, e) for name, e in ranges if not BATCH.match(name)]
-    named: dict[Domain, list[tuple[str, Entry]]] = {
+    named: dict[Domain, list[tuple[str, StatsRow]]] = {
         "range": ranges,
         "kernel": [(entry.name, entry) for entry in kinds.get("kernel", ())],
         "memory": [(entry.name, entry) for entry in kinds.get("memory", ())],
     }
     wanted: Domain = "kernel" if by == "kernel" else "range"
     if by and not named[wanted]:
-        raise TraceError(f"it holds no {wanted}s to group. Leave out --by, or read the SQLite export.")
+        raise TraceOptionError(f"it holds no {wanted}s to group. Leave out --by, or read the SQLite export.")
     return sum_ops(
         (domain, name, entry.count, entry.time_ns, entry.time_ns)
         for domain, entries in named.items()
@@ -189,10 +196,10 @@ def _notes(ops: tuple[Op, ...], skipped: list[str], unread: set[str]) -> Iterato
     if any(op.name.endswith("…") for op in ops):
         yield "The console cut long names short, and kernels that then look alike share a row. Use `-f csv`."
     if skipped:
-        yield f"nsys skipped {len(skipped)} of its reports for lack of data."
+        yield SKIPPED_NOTE.format(len(skipped))
 
 
-def _gaps(kinds: dict[str, list[Entry]], launches: Counter[Role], skipped: list[str]) -> Iterator[str]:
+def _gaps(kinds: dict[str, list[StatsRow]], launches: Counter[Role], skipped: list[str]) -> Iterator[str]:
     kernels = sum(entry.count for entry in kinds.get("kernel", ()))
     was_asked = kernels or any("kernel data" in reason for reason in skipped)
     if was_asked and kernels < launches[Role.LAUNCH] * (1 - TOLERATED_LOSS):
