@@ -3,14 +3,13 @@
 import json
 import re
 import sys
-import textwrap
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, distribution
-from importlib.resources import files
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from regressgate.config.project import Project
 from regressgate.git.commands import find_commit, find_top, try_git
@@ -18,10 +17,7 @@ from regressgate.model.errors import RegressgateError
 
 LOCAL_ACTION = "./"  # the Action is at the root of the repository that uses it
 
-_CHECKOUT = "- uses: actions/checkout@v7"
-_OWN_LINE = re.compile(r"^( *)<<(\w+)>>\n", re.MULTILINE)
-_INLINE = re.compile(r"<<(\w+)>>")
-
+_YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 _ADDRESS = re.compile(r"\w[\w.-]*/[\w.-]+(/[\w.-]+)*@\w[\w./+-]*", re.ASCII)
 _GITHUB = r"(?:[\w+]+://)?(?:[^/@]+@)?github\.com[:/]([\w.-]+/[\w.-]+?)"
 _CLONE = re.compile(rf"{_GITHUB}(?:\.git)?/?", re.IGNORECASE)
@@ -42,60 +38,29 @@ class Setup:
 
 def render_workflows(setup: Setup) -> dict[str, str]:
     """The text of each file under .github/workflows/, by name."""
-    directory = "" if setup.directory == "." else f"working-directory: {_scalar(setup.directory)}"
-    steps = ["- uses: actions/setup-python@v6", "  with:", f'    python-version: "{setup.python}"']
-    if setup.install:
-        steps += [f"- run: {setup.install}", *([f"  {directory}"] if directory else [])]
-    else:
-        steps.append("# Install what your workloads import here, such as: - run: pip install torch")
-    local = setup.action == LOCAL_ACTION
-    values = {
-        "action": setup.action,
-        "branch": _scalar(setup.branch),
-        "shards": ", ".join(str(number + 1) for number in range(setup.shards)),
-        "checkout": _CHECKOUT,
-        "withdraw": _fill("withdraw", {"action": setup.action}).rstrip(),
-        "setup": "\n".join(steps),
-        "directory": directory,
-        "with": directory and f"with:\n  {directory}",
-        # Under workflow_run this is the default branch, never the fork's.
-        "own_checkout": f"{_CHECKOUT}\n  with:\n    persist-credentials: false" if local else "",
-        "read": "contents: read" if local else "",
-    }
-    values["jobs"] = _fill("shards" if setup.shards > 1 else "job", values).rstrip()
-    return {
-        "regressgate.yml": _fill("gate", values),
-        "regressgate-comment.yml": _fill("comment", values),
-        "regressgate-baselines.yml": _fill("baselines", values),
-        "regressgate-history.yml": _fill("history", values),
-    }
-
-
-def _fill(template: str, values: Mapping[str, str]) -> str:
-    """A placeholder on a line of its own is indented with it, and takes the line away when it is empty."""
-    text = (files(__package__) / "templates" / f"{template}.yml").read_text(encoding="utf-8")
-    text = _OWN_LINE.sub(lambda m: values[m[2]] and textwrap.indent(values[m[2]], m[1]) + "\n", text)
-    return _INLINE.sub(lambda m: values.get(m[1], m[0]), text)
+    environment = Environment(
+        *("<%", "%>", "<<", ">>", "<#", "#>"),  # the usual delimiters would take GitHub's `${{ }}` for theirs
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["scalar"] = _scalar
+    values = vars(setup) | {"local": setup.action == LOCAL_ACTION}
+    names = (f"regressgate{part}.yml" for part in ("", "-comment", "-baselines", "-history"))
+    return {name: environment.get_template(name).render(values) for name in names}
 
 
 def _scalar(text: str) -> str:
-    """Quoted unless YAML is sure to read it as this very text."""
-    plain = re.fullmatch(r"[A-Za-z][\w./-]*", text) and not re.fullmatch(
-        r"y|n|yes|no|on|off|true|false|null", text, re.IGNORECASE
-    )
-    return text if plain else json.dumps(text, ensure_ascii=False)
+    """The text as a YAML value: in quotes, unless YAML is sure to read it as this very text."""
+    if re.fullmatch(r"[A-Za-z][\w./-]*", text) and text.lower() not in _YAML_WORDS:
+        return text
+    return json.dumps(text, ensure_ascii=False)
 
 
-def checked_address(address: str) -> str:
-    if address != LOCAL_ACTION and not _ADDRESS.fullmatch(address):
-        raise RegressgateError(
-            f"--action '{address}' is not an Action's address. Write it as OWNER/REPO@REF."
-        )
-    return address
-
-
-def installed_address(top: Path) -> str:
-    """`top` is the repository that the workflows are for. The installer's record is PEP 610's."""
+def _installed_address(top: Path) -> str:
+    """The Action's address, from PEP 610's record of the install. `top` is the repository that uses it."""
     try:
         record = json.loads(distribution("regressgate").read_text("direct_url.json") or "{}")
     except (PackageNotFoundError, ValueError):
@@ -107,28 +72,28 @@ def installed_address(top: Path) -> str:
             return LOCAL_ACTION
         if find_top(source) == source:  # not a folder that merely lies inside some other clone
             url = try_git(source, "config", "--get", "remote.origin.url") or ""
-            commit = _published(source, commit or "HEAD")
+            commit = find_commit(source, commit or "HEAD")
+            # A runner cannot fetch a commit that was never pushed. A tag does not tell: it may be local.
+            if commit and not try_git(source, "for-each-ref", "--contains", commit, "refs/remotes/origin"):
+                commit = None
     if (clone := _CLONE.fullmatch(url)) and commit:
-        return checked_address(f"{clone[1]}@{commit}")
+        return f"{clone[1]}@{commit}"
     if archive := _ARCHIVE.fullmatch(url):
-        return checked_address(f"{archive[1]}@{archive[2]}")
+        return f"{archive[1]}@{archive[2]}"
     raise RegressgateError(
         "regressgate was not installed from a commit that is on GitHub, so the Action's address is unknown. "
         "Name the repository that holds your copy with --action OWNER/REPO@REF."
     )
 
 
-def _published(clone: Path, revision: str) -> str | None:
-    """A runner cannot fetch a commit that was never pushed. A tag does not tell: it may be a local one."""
-    commit = find_commit(clone, revision)
-    pushed = commit and try_git(clone, "for-each-ref", "--contains", commit, "refs/remotes/origin")
-    return commit if pushed else None
-
-
 def workflow_files(project: Project, action: str | None, shards: int) -> dict[Path, str]:
     top = find_top(project.root) or project.root
+    if action is None:
+        action = _installed_address(top)
+    if action != LOCAL_ACTION and not _ADDRESS.fullmatch(action):
+        raise RegressgateError(f"--action '{action}' is not an Action's address. Write it as OWNER/REPO@REF.")
     setup = Setup(
-        action=checked_address(action) if action is not None else installed_address(top),
+        action=action,
         branch=_default_branch(top),
         python=f"{sys.version_info.major}.{sys.version_info.minor}",
         install=_install_command(project.root),

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import json
+import math
 import os
 import re
 import unicodedata
@@ -58,7 +59,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """What `write_text` was writing when it was killed. Call it under the lock that the writers hold."""
+    """Delete what a killed `write_text` left behind. Call it under the lock that the writers hold."""
     for draft in folder.glob(f".*{_DRAFT}"):
         draft.unlink(missing_ok=True)
 
@@ -72,17 +73,9 @@ def write_json(path: Path, value: object) -> None:
 
 
 def read_json(path: Path, kind: type[T], newest_format: int, fix: str) -> T:
-    """Read one of our files. `fix` is a sentence on how to get a good one."""
+    """The contents of one of our files. `fix` is a sentence for errors, on how to get a good file."""
     try:
-        raw = path.read_bytes()
-        text = raw.decode(json.detect_encoding(raw))
-        if conflict := _CONFLICT.search(text):
-            line = text.count("\n", 0, conflict.start()) + 1
-            raise RegressgateError(
-                f"{path}:{line}: it holds git conflict markers. Keep one side whole, with "
-                f"`git checkout --ours` or `--theirs`. {fix}"
-            )
-        data = json.loads(text, parse_float=_finite, parse_constant=_finite)
+        data = json.loads(path.read_bytes(), parse_float=_finite, parse_constant=_finite)
         version = data.get("format") if isinstance(data, dict) else None
         if type(version) is not int or version < 1:
             raise ValueError("it has no format version")
@@ -95,12 +88,18 @@ def read_json(path: Path, kind: type[T], newest_format: int, fix: str) -> T:
     except OSError as error:
         raise RegressgateError(f"{path}: cannot read it: {error.strerror}. {fix}") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        if isinstance(error, json.JSONDecodeError) and (conflict := _CONFLICT.search(error.doc)):
+            line = error.doc.count("\n", 0, conflict.start()) + 1
+            raise RegressgateError(
+                f"{path}:{line}: it holds git conflict markers. Keep one side whole, with "
+                f"`git checkout --ours` or `--theirs`. {fix}"
+            ) from None
         raise RegressgateError(f"{path}: it is damaged: {error}. {fix}") from None
 
 
 def _finite(text: str) -> float:
     number = float(text)
-    if number - number != 0:
+    if not math.isfinite(number):
         raise ValueError(f"{text} is not a finite number")
     return number
 
@@ -108,9 +107,8 @@ def _finite(text: str) -> float:
 def _layout(value: Any, indent: str) -> str:
     """JSON with each list of numbers and each small record on one line, so that diffs can be reviewed."""
     children = list(value.values()) if isinstance(value, dict) else value
-    if not isinstance(children, list | tuple):
-        return json.dumps(value, ensure_ascii=False, allow_nan=False)
-    if indent and not any(isinstance(child, dict | list | tuple) for child in children):
+    is_container = isinstance(children, list | tuple)
+    if not is_container or (indent and not any(isinstance(child, dict | list | tuple) for child in children)):
         return json.dumps(value, ensure_ascii=False, allow_nan=False)
     inner = indent + " "
     if isinstance(value, dict):

@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from urllib.parse import urlparse
 
@@ -20,16 +21,11 @@ def find_origins(job: Job, opened: Iterable[str]) -> Origins:
     own = {Path(file).resolve() for file in used if _may_be_in(job.checkout, file)}
     files = [path for path in own if belongs_to(job.checkout, path) and path.is_file()]
     libraries = {"python": platform.python_version()}
-    for top, file in {
-        name.partition(".")[0]: file for name, file in sorted(modules.items(), reverse=True)
-    }.items():
-        if (
-            top not in sys.stdlib_module_names
-            and top[0] != "_"
-            and top != "regressgate"
-            and Path(file).resolve() not in files
-        ):
-            libraries[top] = _version(top, Path(file))
+    packages = {name.partition(".")[0]: Path(file) for name, file in sorted(modules.items(), reverse=True)}
+    for top, file in packages.items():
+        is_library = top not in sys.stdlib_module_names and top[0] != "_" and top != "regressgate"
+        if is_library and file.resolve() not in files:
+            libraries[top] = _version(top, file)
     relative = sorted(path.relative_to(job.checkout).as_posix() for path in files)
     return Origins(dict(sorted(libraries.items())), tuple(relative))
 
@@ -58,47 +54,38 @@ def verify_side(job: Job, inherited: Iterable[str]) -> None:
 
 
 def _may_be_in(checkout: Path, file: str) -> bool:
-    """Spares resolving the thousands of files of the libraries."""
+    """False for a library's file, by its name alone: resolving thousands of them would be slow."""
     return file.startswith(str(checkout)) or "site-packages" not in file
 
 
 def _module_files() -> dict[str, str]:
-    # Through __dict__, since asking a lazy module for anything makes it load.
-    found = {
-        name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())
-    }
-    return {
-        name: file
-        for name, file in found.items()
-        if isinstance(file, str)
-        and Path(file).is_absolute()
-        and not is_harness(name)
-        and "__m" not in name[:3]
-    }
+    files = {}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__")  # asking a lazy module would make it load
+        if isinstance(file, str) and Path(file).is_absolute() and not (is_harness(name) or name[:3] == "__m"):
+            files[name] = file
+    return files
 
 
 def _mapped_files() -> set[str]:
     """Shared libraries, however they were loaded."""
     maps = Path("/proc/self/maps")
-    rows = (
-        (line.split(None, 5) for line in os.fsdecode(maps.read_bytes()).splitlines()) if maps.exists() else ()
-    )
+    lines = os.fsdecode(maps.read_bytes()).splitlines() if maps.exists() else []
+    rows = (line.split(None, 5) for line in lines)
     return {row[5] for row in rows if len(row) == 6 and "x" in row[1] and row[5].startswith("/")}
 
 
 def _installed_from(checkout: Path) -> Iterator[str]:
     """The files that an install copied out of the checkout, or built from it."""
-    for folder in sys.path:
-        for record in Path(folder).glob("*.dist-info/direct_url.json"):
+    for install in distributions():
+        source = urlparse(json.loads(install.read_text("direct_url.json") or "{}").get("url", ""))
+        if source.scheme == "file" and install.name != "regressgate":
             from urllib.request import url2pathname
 
-            source = urlparse(json.loads(record.read_bytes()).get("url", ""))
-            if source.scheme != "file" or record.parent.name.startswith("regressgate-"):
-                continue
             place = Path(url2pathname(source.path))
             if belongs_to(checkout, place) and (place.is_dir() or place.parent.name == "dist"):
-                names = (line.partition(",")[0] for line in _record(record.parent).splitlines())
-                yield from (str(Path(folder, name)) for name in names if "editable" not in name)
+                copies = (name for name in install.files or () if "editable" not in str(name))
+                yield from (str(name.locate()) for name in copies)
 
 
 def _copies_of_head(base: Path, head: Path, modules: Mapping[str, str]) -> Iterator[str]:
@@ -124,22 +111,18 @@ def _has_module(checkout: Path, name: str) -> bool:
 
 
 def _version(top: str, file: Path) -> str:
-    """By the installer's record where there is one; else by the content, so that a change still shows."""
+    """The installed version of a package; or else its `__version__` and a digest, so that an edit shows."""
     site = next((parent.parent for parent in file.parents if parent.name == top), file.parent)
-    installs = sorted(
-        site.glob("*.dist-info"), key=lambda info: not info.name.lower().startswith(f"{top.lower()}-")
-    )
+    installs = list(site.glob("*.dist-info"))
+    installs.sort(key=lambda info: not info.name.lower().startswith(f"{top.lower()}-"))
     for info in installs:
-        record = "\n" + _record(info)
+        try:
+            record = "\n" + (Distribution.at(info).read_text("RECORD") or "")  # `files` is far slower
+        except UnicodeDecodeError as error:  # one odd install must not fail every workload
+            record = "\n" + error.object.decode(errors="replace")
         if f"\n{top}/" in record or f"\n{top}." in record:
-            return info.stem.partition("-")[2]
+            return info.stem.partition("-")[2]  # as baselines have it; METADATA may spell it otherwise
     sources = sorted((site / top).rglob("*.py"))[:200] or [file]
-    content = hashlib.sha256(b"".join(path.read_bytes() for path in sources if path.is_file())).hexdigest()[
-        :8
-    ]
-    return f"{getattr(sys.modules.get(top), '__dict__', {}).get('__version__', 'unversioned')} ({content})"
-
-
-def _record(info: Path) -> str:
-    path = info / "RECORD"
-    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    digest = hashlib.sha256(b"".join(_content(path) or b"" for path in sources)).hexdigest()
+    version = getattr(sys.modules.get(top), "__dict__", {}).get("__version__", "unversioned")
+    return f"{version} ({digest[:8]})"

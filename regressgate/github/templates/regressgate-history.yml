@@ -6,7 +6,7 @@ on:
   workflow_run:
     workflows: [regressgate]
     types: [completed]
-    branches: [<<branch>>]
+    branches: [<< branch | scalar >>]
 
 permissions: {}
 
@@ -23,6 +23,6 @@ jobs:
       contents: write
     steps:
       - uses: actions/checkout@v7
-      - uses: <<action>>
+      - uses: << action >>
         with:
           task: history

@@ -20,10 +20,12 @@ jobs:
       contents: write
       pull-requests: write
     steps:
-      <<checkout>>
-      <<setup>>
-      - uses: <<action>>
+      - uses: actions/checkout@v7
+      <% include "setup.yml" %>
+      - uses: << action >>
         with:
           task: update-baseline
           args: ${{ inputs.workloads }}
-          <<directory>>
+          <% if directory != "." %>
+          working-directory: << directory | scalar >>
+          <% endif %>

@@ -18,10 +18,13 @@ jobs:
     timeout-minutes: 15
     permissions:
       actions: read
-      <<read>>
+      <% if local %>
+      contents: read
+      <% endif %>
       pull-requests: write
     steps:
-      <<own_checkout>>
-      - uses: <<action>>
+      <# Under workflow_run this checks out the default branch, never the fork's. #>
+      <% include "checkout-action.yml" %>
+      - uses: << action >>
         with:
           task: comment
