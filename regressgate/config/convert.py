@@ -1,19 +1,47 @@
-"""Nodes to typed values, as the type hints of a dataclass direct."""
+"""YAML to typed values, by way of a tree that remembers lines and leaves scalars as text.
 
-import dataclasses
+The type hints of a dataclass, not YAML's rules, decide what a scalar is.
+"""
+
+import codecs
 import functools
+import itertools
+import json
 import math
 import re
 import shlex
 import types
-import typing
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
-from regressgate.config.nodes import Node, NodeError
+import yaml
+
 from regressgate.config.quantities import parse_duration, parse_percent
 from regressgate.model.errors import RegressgateError, suggest
 from regressgate.model.fields import Between
+
+MAX_VALUES = 200_000  # after aliases are expanded
+MAX_DEPTH = 40
+
+UNDECODABLE = "\ud800"  # stands for bytes that are not text; no valid file decodes to it
+codecs.register_error("regressgate", lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
+
+# What YAML would misread, or refuse in words that do not help.
+_FAULTS = {
+    UNDECODABLE: "this is not UTF-8 text. Save the file as UTF-8.",
+    r"^<{7} ": "it holds git conflict markers. Resolve the conflict.",
+    r"^ *([\w-]+:)?\xa0": "it holds a no-break space, as text from a web page may. Type a plain one.",
+}
+_FIXES = {
+    "'\\t'": "Indent with spaces, not tabs.",
+    "'%'": "Put the text in quotes.",
+    "'@'": "Put the text in quotes.",
+    "mapping values": "Check the indentation, and put text that holds ': ' in quotes.",
+    "flow sequence": "Check the brackets, and put text that holds any of {}[], in quotes.",
+    "alias": "Put text that starts with * in quotes.",
+    "unknown escape": "Write paths with forward slashes, or in single quotes.",
+}
 
 _TUPLE: Any = tuple
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -25,16 +53,102 @@ _QUOTED = re.compile(r"""'[^']*'|"(\\.|[^"\\])*"|\\.""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"[|&;<>`]+|\n|\$[({]?")
 
 
-class _WrongShapeError(NodeError):
-    """The value is another sort of thing altogether, so another member of a union may fit it."""
+@dataclass(eq=False)
+class ConfigError(RegressgateError):
+    """A fault at one line of a workload file, in a benchmark test's marker, or in `--set`."""
 
-    def __init__(self, line: int, key: str, problem: str) -> None:
-        super().__init__(line, f"{key} {problem}")
-        self.key = key
+    line: int
+    problem: str
+    key: str | None = None  # dotted, from the workload down, as in `params.bond`
+    file: str | None = None  # added by whoever read the file
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.problem}" if self.file else self.problem
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | tuple[Node, ...] | Mapping[str, Node]"
+    line: int  # from 1; for the value of a mapping, its key's line
+    quoted: bool = False  # so it is text, whatever it looks like
+
+    @property
+    def is_null(self) -> bool:
+        return not self.quoted and self.value in ("", "~", "null", "Null", "NULL")
+
+    def entries(self, key: str | None = None, *, what: str = "") -> "Mapping[str, Node]":
+        """The mapping that it holds. An error names its `key`, or else `what` it is."""
+        if self.is_null:
+            return {}
+        if not isinstance(self.value, Mapping):
+            problem = f"{key or what} must be a mapping, written as `key: value` lines."
+            raise ConfigError(self.line, problem, key)
+        return self.value
+
+
+def decode(raw: bytes) -> str:
+    """Text from any UTF. Given the bytes, PyYAML would refuse UTF-32, and UTF-16 with no byte order mark."""
+    return raw.decode(json.detect_encoding(raw), "regressgate")
+
+
+def parse(text: str) -> Node:
+    for pattern, problem in _FAULTS.items():
+        if fault := re.search(pattern, text, re.MULTILINE):
+            raise ConfigError(text.count("\n", 0, fault.start()) + 1, problem)
+    try:
+        documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.value != ""]
+    except yaml.MarkedYAMLError as error:
+        said = " ".join(filter(None, (error.context, error.problem)))
+        fix = next((fix for sign, fix in _FIXES.items() if sign in said), "Check brackets and indentation.")
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ConfigError(line, f"this is not valid YAML: {said}. {fix}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(
+            line, f"it holds the control character {error.character:#04x}. Remove it."
+        ) from None
+    except RecursionError:
+        raise ConfigError(1, f"it is nested more than {MAX_DEPTH} deep. Flatten it.") from None
+    if len(documents) > 1:
+        raise ConfigError(documents[1].start_mark.line + 1, "a second YAML document. Give it its own file.")
+    return _expand(documents[0], 1, 0, itertools.count(1)) if documents else Node("", 1)
+
+
+def _expand(source: yaml.Node, line: int, depth: int, counter: Iterator[int]) -> Node:
+    """The node with its aliases and merge keys expanded. `counter` counts the values of the whole file."""
+    if next(counter) > MAX_VALUES or depth > MAX_DEPTH:
+        limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+        raise ConfigError(line, f"with aliases expanded, it has more than {limits}. Use fewer aliases.")
+    if not source.tag.startswith("tag:yaml.org,2002:") or ":python/" in source.tag:
+        raise ConfigError(line, f"the tag {source.tag} means nothing here. Write a plain value.")
+    if isinstance(source, yaml.ScalarNode):
+        return Node(source.value, line, quoted=bool(source.style))
+    if isinstance(source, yaml.SequenceNode):
+        return Node(tuple(_expand(v, v.start_mark.line + 1, depth + 1, counter) for v in source.value), line)
+    merged: dict[str, Node] = {}
+    own: dict[str, Node] = {}
+    for key, value in source.value:
+        key_line = key.start_mark.line + 1
+        if not isinstance(key, yaml.ScalarNode):
+            raise ConfigError(key_line, "a key must be plain text. Put it in quotes.")
+        child = _expand(value, key_line, depth + 1, counter)
+        if key.tag.endswith(":merge"):
+            for part in child.value if isinstance(child.value, tuple) else (child,):
+                merged = {**part.entries(what="What `<<` merges"), **merged}
+        elif key.value in own:
+            problem = f"duplicate key '{key.value}', also on line {own[key.value].line}. Keep only one."
+            raise ConfigError(key_line, problem)
+        else:
+            own[key.value] = child
+    return Node(merged | own, line)
+
+
+class _WrongShapeError(ConfigError):
+    """The value is another sort of thing altogether, so another member of a union may fit it."""
 
 
 def convert(node: Node, hint: Any, key: str) -> Any:
-    """`key` is the dotted name for messages."""
+    """The node's value as the type `hint`. `key` is its dotted name, for errors."""
     origin, args = get_origin(hint), get_args(hint)
     if hint is Any:
         return _untyped(node, key)
@@ -48,7 +162,7 @@ def convert(node: Node, hint: Any, key: str) -> Any:
         return _sequence(node, args, key)
     if origin in (Mapping, dict):
         return {name: convert(item, args[1], f"{key}.{name}") for name, item in _mapping(node, key).items()}
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+    if isinstance(hint, type) and is_dataclass(hint):
         return hint(**convert_fields(node, hint, key))
     return _scalar(node, hint, key)
 
@@ -60,26 +174,30 @@ def convert_fields(node: Node, kind: type, key: str, *, partial: bool = False) -
     values = {}
     for name, item in _mapping(node, key, f"a mapping with keys from ({', '.join(hints)})").items():
         if name not in hints:
-            raise NodeError(item.line, f"unknown key '{prefix}{name}'. {suggest(name, hints)}")
+            raise unknown_key(item.line, prefix + name, suggest(name, hints))
         values[name] = convert(item, hints[name], prefix + name)
-    for field in dataclasses.fields(kind):
-        required = field.default is field.default_factory is dataclasses.MISSING
+    for field in fields(kind):
+        required = field.default is field.default_factory is MISSING
         if required and not partial and field.name not in values:
-            raise NodeError(node.line, f"'{prefix}{field.name}' is missing. Add it.")
+            raise ConfigError(node.line, f"'{prefix}{field.name}' is missing. Add it.", prefix + field.name)
     return values
+
+
+def unknown_key(line: int, key: str, advice: str) -> ConfigError:
+    return ConfigError(line, f"unknown key '{key}'. {advice}", key)
 
 
 @functools.cache
 def field_hints(kind: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(kind, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(kind) if field.init}
+    hints = get_type_hints(kind, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(kind) if field.init}
 
 
-def _wrong(node: Node, key: str, wanted: str) -> NodeError:
+def _wrong(node: Node, key: str, wanted: str) -> ConfigError:
     found = "a list" if isinstance(node.value, tuple) else "a mapping"
     if isinstance(node.value, str):
         found = "empty" if node.is_null else f"'{node.value}'"
-    return _WrongShapeError(node.line, key, f"must be {wanted}, but it is {found}.")
+    return _WrongShapeError(node.line, f"{key} must be {wanted}, but it is {found}.", key)
 
 
 def _mapping(node: Node, key: str, wanted: str = "a mapping of `key: value`") -> Mapping[str, Node]:
@@ -101,8 +219,10 @@ def _untyped(node: Node, key: str) -> Any:
         return [_untyped(item, key) for item in node.value]
     if not isinstance(node.value, str):
         return {name: _untyped(item, f"{key}.{name}") for name, item in node.value.items()}
-    if node.quoted or node.is_null:
-        return None if node.is_null else node.value
+    if node.is_null:
+        return None
+    if node.quoted:
+        return node.value
     number = _number(node.value)
     if isinstance(number, float) and not math.isfinite(number):
         raise _wrong(node, key, "a finite number, or text in quotes")
@@ -127,34 +247,34 @@ def _scalar(node: Node, hint: type, key: str) -> Any:
 def _annotated(node: Node, hint: Any, mark: object, key: str) -> Any:
     if isinstance(mark, Between):
         value = convert(node, hint, key)
-        if not mark.low <= value <= mark.high:
-            limits = (
-                f"from {mark.low:g} to {mark.high:g}" if mark.high < math.inf else f"{mark.low:g} or more"
-            )
-            raise NodeError(node.line, f"{key} must be {limits}, but it is {node.value}.")
-        return value
-    parsers: dict[object, tuple[Callable[[str], object], str]] = {
-        "percent": (parse_percent, "a percentage such as 5%"),
-        "duration": (parse_duration, "a time such as 30s"),
-        "command": (_words, "a list of words"),
-    }
-    if mark not in parsers or (mark == "command" and isinstance(node.value, tuple)):
+        if mark.low <= value <= mark.high:
+            return value
+        limits = f"from {mark.low:g} to {mark.high:g}" if mark.high < math.inf else f"{mark.low:g} or more"
+        raise ConfigError(node.line, f"{key} must be {limits}, but it is {node.value}.", key)
+    if mark not in _PARSERS or (mark == "command" and isinstance(node.value, tuple)):
         return convert(node, hint, key)
-    parser, wanted = parsers[mark]
+    parser, wanted = _PARSERS[mark]
     if not isinstance(node.value, str) or node.is_null or node.value.lower() in _BOOLEANS.keys() - {"true"}:
         raise _wrong(node, key, wanted)
     try:
         return parser(node.value)
     except (RegressgateError, ValueError) as error:
-        raise NodeError(node.line, f"{key}: {error}") from None
+        raise ConfigError(node.line, f"{key}: {error}", key) from None
 
 
 def _words(command: str) -> tuple[str, ...]:
-    """No shell runs it, so `a && b` would time `a` alone, with two more arguments."""
+    """The words of a command. One that needs a shell is refused: `a && b` would time `a` alone."""
     command = command.replace("\\\n", " ")
     if operator := _SHELL_OPERATOR.search(_QUOTED.sub("x", command).strip()):
         raise ValueError(f"it runs without a shell, and {operator[0]!r} needs one. Write [sh, -c, '...'].")
     return tuple(shlex.split(command))
+
+
+_PARSERS: dict[object, tuple[Callable[[str], object], str]] = {
+    "percent": (parse_percent, "a percentage such as 5%"),
+    "duration": (parse_duration, "a time such as 30s"),
+    "command": (_words, "a list of words"),
+}
 
 
 def _union(node: Node, members: tuple[Any, ...], key: str) -> Any:
@@ -162,9 +282,7 @@ def _union(node: Node, members: tuple[Any, ...], key: str) -> Any:
         return None
     errors = []
     # Text fits anything, and one value fits a list, so those two are tried last.
-    for member in sorted(
-        members, key=lambda hint: (get_origin(hint) is _TUPLE, hint is str, hint is not bool)
-    ):
+    for member in sorted(members, key=lambda it: (get_origin(it) is _TUPLE, it is str, it is not bool)):
         if member is not type(None):
             try:
                 return convert(node, member, key)
@@ -178,13 +296,15 @@ def _choice(node: Node, choices: tuple[Any, ...], key: str) -> Any:
     names = {str(choice).lower(): choice for choice in choices}
     text = _scalar(node, str, key)
     if text.lower() not in names:
-        raise _WrongShapeError(node.line, key, f"cannot be '{text}'. {suggest(text, names)}")
+        raise _WrongShapeError(node.line, f"{key} cannot be '{text}'. {suggest(text, names)}", key)
     return names[text.lower()]
 
 
 def _sequence(node: Node, members: tuple[Any, ...], key: str) -> tuple[Any, ...]:
     any_length = members[-1] is Ellipsis
-    items = node.value if isinstance(node.value, tuple) else () if node.is_null else (node,)
+    items: tuple[Node, ...] = () if node.is_null else (node,)  # one value stands for a list of one
+    if isinstance(node.value, tuple):
+        items = node.value
     if not any_length and len(items) != len(members):
         raise _wrong(node, key, f"a list of {len(members)} values")
     return tuple(convert(item, members[0 if any_length else at], key) for at, item in enumerate(items))

@@ -8,17 +8,25 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from regressgate.config.convert import convert, field_hints
+from regressgate.config.convert import (
+    UNDECODABLE,
+    ConfigError,
+    Node,
+    convert,
+    decode,
+    field_hints,
+    parse,
+)
 from regressgate.config.discovery.suite import Suite, find_suite, stands_in
-from regressgate.config.nodes import Node, NodeError, decode, parse
 from regressgate.config.project import Project
 from regressgate.config.workloads import Overrides, read_workloads
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import RegressgateError, suggest
 from regressgate.model.workload import Workload
 
-_MARKER = re.compile(r"""^\W*regressgate["']?[ \t]*:[ \t]*["']?\d|^regressgate\s*:""", re.MULTILINE)
-_WORKLOADS = re.compile(r"^workloads\s*:", re.MULTILINE)
+_COLON = rf"[\s{UNDECODABLE}]*:"  # Latin-1's no-break space is undecodable
+_MARKER = re.compile(rf"""^\W*regressgate["']?[ \t]*:[ \t]*["']?\d|^regressgate{_COLON}""", re.MULTILINE)
+_WORKLOADS = re.compile(rf"^workloads{_COLON}", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Catalog:
         return tuple(workload for workload in self.workloads if workload.enabled)
 
     def select(self, names: Sequence[str]) -> tuple[Workload, ...]:
-        """By id, by pattern, or by a whole matrix, class, module or folder. No names means all enabled."""
+        """The workloads named by id, pattern, matrix, class, module or folder; with no names, all enabled."""
         chosen = {workload.id: workload for name in names for workload in self._named(name)}
         return tuple(chosen.values()) if names else self.enabled
 
@@ -71,21 +79,21 @@ def load_workloads(project: Project, overrides: Overrides | None = None) -> Cata
     for path in _yaml_files(project.configs):
         file = project.shown(path)
         try:
-            raw = path.read_bytes()
-            document = _document(raw)
+            text = decode(path.read_bytes())
+            document = _document(text)
             if document is None:
-                if _WORKLOADS.search(_lenient(raw)):
+                if _WORKLOADS.search(text):
                     notes.append(f"{file} has `workloads:` but not `regressgate: 1`, so it was left alone.")
                 continue
             for workload in read_workloads(document, file, overrides or Overrides()):
                 if first := found.get(workload.id):
-                    place = f"{first.file}:{first.lines['']}"
-                    raise NodeError(
-                        workload.lines[""], f"duplicate id '{first.id}', also at {place}. Rename one."
+                    problem = (
+                        f"duplicate id '{first.id}', also at {first.file}:{first.lines['']}. Rename one."
                     )
+                    raise ConfigError(workload.lines[""], problem)
                 found[workload.id] = workload
-        except NodeError as error:
-            raise RegressgateError(f"{file}:{error.line}: {error}") from None
+        except ConfigError as error:
+            raise replace(error, file=file) from None
         except OSError as error:
             raise RegressgateError(
                 f"{file}: cannot read it: {error.strerror}. Check its permissions."
@@ -101,20 +109,20 @@ def with_values(project: Project, workload: Workload, assignments: Sequence[str]
         for assignment in assignments:
             name, equals, text = assignment.partition("=")
             if not (name and equals):
-                raise NodeError(0, f"'{assignment}' is not NAME=VALUE. Write it like bond=256.")
+                raise ConfigError(0, f"'{assignment}' is not NAME=VALUE. Write it like bond=256.")
             values[name.strip().removeprefix("params.")] = parse(text)
         if workload.kind == BENCHMARK_KIND:
             if values.keys() - {"threads"}:
-                raise NodeError(0, "a benchmark test takes only `threads`. Choose its parameters by its id.")
+                problem = "a benchmark test takes only `threads`. Choose its parameters by its id."
+                raise ConfigError(0, problem)
             hints = field_hints(Workload)
             return replace(workload, **{key: convert(node, hints[key], key) for key, node in values.items()})
         document = parse(decode((project.root / workload.file).read_bytes()))
         overrides = Overrides(values=values, only=workload.id)
-        return next(
-            found for found in read_workloads(document, workload.file, overrides) if found.id == workload.id
-        )
-    except NodeError as error:
-        raise RegressgateError(f"--set: {error}") from None
+        cells = read_workloads(document, workload.file, overrides)
+        return next(cell for cell in cells if cell.id == workload.id)
+    except ConfigError as error:
+        raise replace(error, problem=f"--set: {error}") from None
 
 
 def require_workloads(project: Project, catalog: Catalog) -> None:
@@ -136,21 +144,13 @@ def _yaml_files(configs: Path) -> Iterator[Path]:
         yield from (path for path in paths if path.suffix.lower() in (".yaml", ".yml") and path.is_file())
 
 
-def _lenient(raw: bytes) -> str:
-    try:
-        return decode(raw)
-    except NodeError:
-        return raw.decode("latin-1")
-
-
-def _document(raw: bytes) -> Node | None:
+def _document(text: str) -> Node | None:
     """The file's tree if it is ours. Another tool's file is none of our business, even when it is broken."""
-    text = _lenient(raw)
     if "regressgate" not in text:
         return None
     try:
-        document = parse(decode(raw))
-    except NodeError:
+        document = parse(text)
+    except ConfigError:
         if any("#" not in match[0] for match in _MARKER.finditer(text)):
             raise
         return None

@@ -1,6 +1,7 @@
 """Where a project keeps its things, in head's checkout or another. Settings are found by pytest's rules."""
 
 import configparser
+import itertools
 import os
 import shlex
 import sys
@@ -25,7 +26,7 @@ SEARCH_SETTINGS = {
 }
 
 # In pytest's order, each with the section that makes it count. The first four count even when empty.
-SETTINGS_SECTIONS = {
+SETTINGS_FILES = {
     "pytest.toml": "pytest",
     ".pytest.toml": "pytest",
     "pytest.ini": "pytest",
@@ -34,8 +35,6 @@ SETTINGS_SECTIONS = {
     "tox.ini": "pytest",
     "setup.cfg": "tool:pytest",
 }
-
-SETTINGS_FILES = tuple(SETTINGS_SECTIONS)
 
 _SWITCHES = ("--regressgate", "--regressgate-strict", "--regressgate-with-tests")  # they take no value
 
@@ -54,16 +53,14 @@ class Search:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Search":
-        """From pytest's settings, by their names."""
-        given = {
-            key: setting_words(settings[name]) for key, name in SEARCH_SETTINGS.items() if name in settings
-        }
-        return cls(**given)
+        """The search that pytest's settings ask for."""
+        given = {key: settings[name] for key, name in SEARCH_SETTINGS.items() if name in settings}
+        return cls(**{key: _words(setting) for key, setting in given.items()})
 
 
 @dataclass(frozen=True)
 class Project:
-    """Absolute paths."""
+    """Where a project keeps its things, as absolute paths."""
 
     root: Path
     configs: Path
@@ -99,7 +96,7 @@ class Project:
         return Project(root, *folders, imports, self.search, self.origin or self.root)
 
     def also_searching(self, names: Sequence[str], start: Path | None = None) -> "Project":
-        """Adds the paths in these ids, which start from `start` or the root, to the search for tests."""
+        """The project with the paths in these ids, relative to `start` or the root, added to its search."""
         paths = (Path(os.path.realpath((start or self.root) / name.partition("::")[0])) for name in names)
         named = (
             self.shown(path) for path in paths if path.is_relative_to(self.root) and os.access(path, os.F_OK)
@@ -116,27 +113,26 @@ def find_project(start: Path | None = None) -> Project:
     start = (start or Path.cwd()).resolve()
     folders = (start, *start.parents)
     for folder in folders:
-        for name, section in SETTINGS_SECTIONS.items():
-            settings = read_settings(folder / name, section)
-            if settings is not None:
-                return Project.at(
-                    folder,
-                    str(settings.get("regressgate_configs", DEFAULT_CONFIGS)),
-                    str(settings.get("regressgate_baselines", DEFAULT_BASELINES)),
-                    setting_words(settings.get("pythonpath", ())),
-                    Search.of(settings),
-                )
-    marked = (
-        folder for name in ("pyproject.toml", "setup.py") for folder in folders if (folder / name).is_file()
-    )
-    return Project.at(next(marked, start))
+        if (settings := _settings_in(folder)) is not None:
+            return _project_of(folder, settings)
+    for name in ("pyproject.toml", "setup.py"):
+        for folder in folders:
+            if (folder / name).is_file():
+                return Project.at(folder)
+    return Project.at(start)
 
 
-def setting_words(setting: str | Sequence[object]) -> tuple[str, ...]:
+def _project_of(root: Path, settings: Mapping[str, Any]) -> Project:
+    configs = str(settings.get("regressgate_configs", DEFAULT_CONFIGS))
+    baselines = str(settings.get("regressgate_baselines", DEFAULT_BASELINES))
+    return Project.at(root, configs, baselines, _words(settings.get("pythonpath", ())), Search.of(settings))
+
+
+def _words(setting: str | Sequence[object]) -> tuple[str, ...]:
     return tuple(shlex.split(setting) if isinstance(setting, str) else map(str, setting))
 
 
-def read_settings(path: Path, section: str) -> Mapping[str, Any] | None:
+def _read_settings(path: Path, section: str) -> Mapping[str, Any] | None:
     if not path.is_file():
         return None
     found: Any
@@ -157,17 +153,11 @@ def read_settings(path: Path, section: str) -> Mapping[str, Any] | None:
 
 
 def with_own_settings(base: Project, head_root: Path) -> Project:
-    """`base` is head's project moved to base's checkout. What the two files agree on stays as it is,
-    so that `-o` on the command line still holds for both sides."""
-    ours, theirs = _settings_in(head_root), _settings_in(base.root)
+    """`base`, which is head's project moved to base's checkout, with the settings that differ there.
+    The others stay as they are, so that `-o` on the command line still holds for both sides."""
+    ours, theirs = _settings_in(head_root) or {}, _settings_in(base.root) or {}
     edited = {name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)}
-    own = Project.at(
-        base.root,
-        str(theirs.get("regressgate_configs", DEFAULT_CONFIGS)),
-        str(theirs.get("regressgate_baselines", DEFAULT_BASELINES)),
-        setting_words(theirs.get("pythonpath", ())),
-        Search.of(theirs),
-    )
+    own = _project_of(base.root, theirs)
     search = {key: getattr(own.search, key) for key, name in SEARCH_SETTINGS.items() if name in edited}
     return replace(
         base,
@@ -180,31 +170,26 @@ def with_own_settings(base: Project, head_root: Path) -> Project:
 
 def gate_settings(root: Path) -> dict[str, str]:
     """The `regressgate_*` settings, and under `addopts` those of its words that concern the gate."""
-    settings = _settings_in(root)
+    settings = _settings_in(root) or {}
     found = {
         name: " ".join(map(str, value) if isinstance(value, list) else str(value).split())
         for name, value in settings.items()
         if name.startswith("regressgate_")
     }
     try:
-        words = setting_words(settings.get("addopts", ()))
+        words = _words(settings.get("addopts", ()))
     except (ValueError, TypeError) as error:
         raise RegressgateError(f"{root}: pytest's `addopts` cannot be read: {error}") from None
-    found["addopts"] = " ".join(
-        word
-        for before, word in zip(("", *words), words, strict=False)
-        if word.startswith("--regressgate")
-        or ("regressgate_" in word and "=" in word)
-        or _takes_value(before)
-    )
+    ours = []
+    for before, word in itertools.pairwise(("", *words)):
+        is_value = before.startswith("--regressgate") and "=" not in before and before not in _SWITCHES
+        if is_value or word.startswith("--regressgate") or ("regressgate_" in word and "=" in word):
+            ours.append(word)
+    found["addopts"] = " ".join(ours)
     return {name: value for name, value in found.items() if value}
 
 
-def _takes_value(word: str) -> bool:
-    return word.startswith("--regressgate") and "=" not in word and word not in _SWITCHES
-
-
-def _settings_in(root: Path) -> Mapping[str, Any]:
-    """Never from a folder above, which for a temporary checkout is not the project's."""
-    found = (read_settings(root / name, section) for name, section in SETTINGS_SECTIONS.items())
-    return next((settings for settings in found if settings is not None), {})
+def _settings_in(root: Path) -> Mapping[str, Any] | None:
+    """pytest's settings in this very folder: one above a temporary checkout is not the project's."""
+    found = (_read_settings(root / name, section) for name, section in SETTINGS_FILES.items())
+    return next((settings for settings in found if settings is not None), None)

@@ -35,7 +35,7 @@ _MARKS: dict[object, Schema] = {
 
 
 def workload_file_schema() -> Schema:
-    """With the kinds and profilers that are installed."""
+    """The schema, with the kinds and profilers that are installed."""
     kinds = sorted(declarable(KINDS))
     workload = _record(Settings)
     workload["properties"] |= {
@@ -46,7 +46,7 @@ def workload_file_schema() -> Schema:
     }
     settings = {"$ref": "#/definitions/settings"}
     # Not for the defaults, which may hold keys that only the workloads of another kind take.
-    by_kind = [{"if": _has_kind(name), "then": _of_kind(name)} for name in kinds]
+    by_kind = map(_of_kind, kinds)
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "regressgate workload file",
@@ -63,49 +63,39 @@ def workload_file_schema() -> Schema:
     }
 
 
-def _has_kind(name: str) -> Schema:
-    return {"type": "object", "required": ["kind"], "properties": {"kind": {"const": name}}}
-
-
 def _of_kind(name: str) -> Schema:
     kind = KINDS.load(name)
     added = sorted(declarable(PROFILERS) - PROFILERS.built_in.keys())
     properties: Schema = {key: False for key in KIND_KEYS if key not in kind.takes}
     properties["profiler"] = {"enum": [*kind.profilers, *added]}
-    return {"properties": properties | ({"params": _record(kind.params)} if kind.params else {})}
+    if kind.params:
+        properties["params"] = _record(kind.params)
+    has_kind = {"type": "object", "required": ["kind"], "properties": {"kind": {"const": name}}}
+    return {"if": has_kind, "then": {"properties": properties}}
 
 
 def _record(kind: type) -> Schema:
-    """Nothing is required, since the defaults or the matrix may give it."""
+    """A dataclass's schema. No key is required, since the defaults or the matrix may give it."""
     properties = {name: _schema(hint) for name, hint in field_hints(kind).items()}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 def _schema(hint: Any) -> Schema:
     origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated and isinstance(mark := args[1], Between):
+        maximum = {"maximum": mark.high} if mark.high < math.inf else {}
+        return _schema(args[0]) | {"minimum": mark.low} | maximum
     if origin is Annotated:
-        return _annotated(args[0], args[1])
+        return _MARKS.get(args[1]) or _schema(args[0])
     if origin in (Union, types.UnionType):
         return {"anyOf": [_schema(member) for member in args]}
     if origin is Literal:
         return {"enum": list(args)}
+    if origin is tuple and args[-1] is Ellipsis:  # one value stands for a list of one
+        return {"anyOf": [{"type": "array", "items": _schema(args[0])}, _schema(args[0])]}
     if origin is tuple:
-        return _sequence(args)
+        items = [_schema(member) for member in args]
+        return {"type": "array", "items": items, "minItems": len(items), "maxItems": len(items)}
     if origin in (Mapping, dict):
         return {"type": "object", "additionalProperties": _schema(args[1])}
     return _record(hint) if isinstance(hint, type) and dataclasses.is_dataclass(hint) else _SCALARS[hint]
-
-
-def _annotated(hint: Any, mark: object) -> Schema:
-    if isinstance(mark, Between):
-        return (
-            _schema(hint) | {"minimum": mark.low} | ({"maximum": mark.high} if mark.high < math.inf else {})
-        )
-    return _MARKS.get(mark) or _schema(hint)
-
-
-def _sequence(members: tuple[Any, ...]) -> Schema:
-    if members[-1] is Ellipsis:  # one value stands for a list of one
-        return {"anyOf": [{"type": "array", "items": _schema(members[0])}, _schema(members[0])]}
-    items = [_schema(member) for member in members]
-    return {"type": "array", "items": items, "minItems": len(items), "maxItems": len(items)}

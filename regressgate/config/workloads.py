@@ -5,11 +5,10 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from regressgate.config.convert import convert, convert_fields, field_hints
-from regressgate.config.nodes import Node, NodeError
+from regressgate.config.convert import ConfigError, Node, convert, convert_fields, field_hints, unknown_key
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import SettingError, suggest
 from regressgate.model.registry import Registry
@@ -38,46 +37,43 @@ class Overrides:
 
 
 def read_workloads(document: Node, file: str, overrides: Overrides) -> Iterator[Workload]:
-    top = document.entries("The file")
+    top = document.entries(what="The file")
     for key, node in top.items():
         if key not in _TOP_KEYS and not key.startswith(ANCHOR_PREFIXES):
-            raise NodeError(node.line, f"unknown key '{key}'. {suggest(key, _TOP_KEYS)}")
+            raise unknown_key(node.line, key, suggest(key, _TOP_KEYS))
     marker = top["regressgate"]
     if convert(marker, int, "regressgate") != FILE_FORMAT:
-        raise NodeError(marker.line, f"this version reads `regressgate: {FILE_FORMAT}`. Upgrade regressgate.")
+        problem = f"this version reads `regressgate: {FILE_FORMAT}`. Upgrade regressgate."
+        raise ConfigError(marker.line, problem, "regressgate")
     defaults = top.get("defaults", Node("", 1)).entries("defaults")
-    convert_fields(Node(_without_matrix(defaults), 1), Settings, "defaults", partial=True)
+    settings = {key: node for key, node in defaults.items() if key != "matrix"}
+    convert_fields(Node(settings, 1), Settings, "defaults", partial=True)
     if "workloads" not in top:
-        raise NodeError(marker.line, "there is no `workloads:` key. Add one.")
+        raise ConfigError(marker.line, "there is no `workloads:` key. Add one.", "workloads")
     for name, node in top["workloads"].entries("workloads").items():
         try:
             yield from _cells(unicodedata.normalize("NFC", name), node, defaults, file, overrides)
-        except NodeError as error:
-            raise NodeError(error.line, f"workload '{name}': {error}") from None
-
-
-def _without_matrix(keys: Mapping[str, Node]) -> dict[str, Node]:
-    return {key: node for key, node in keys.items() if key != "matrix"}
+        except ConfigError as error:
+            raise replace(error, problem=f"workload '{name}': {error}") from None
 
 
 def _cells(
     name: str, node: Node, defaults: Mapping[str, Node], file: str, overrides: Overrides
 ) -> Iterator[Workload]:
     if not name.strip() or not name.isprintable() or "::" in name or name.startswith("-"):
-        raise NodeError(node.line, "an id must be one line, without '::' or a leading '-'. Rename it.")
-    own = node.entries("A workload")
+        raise ConfigError(node.line, "an id must be one line, without '::' or a leading '-'. Rename it.")
+    own = node.entries(what="A workload")
     for key, item in own.items():
         if key != "matrix" and key not in field_hints(Settings):
             hint = suggest(key, [*field_hints(Settings), "matrix"])
-            raise NodeError(item.line, f"unknown key '{key}'. {hint} A kind's parameters go under `params:`.")
+            raise unknown_key(item.line, key, f"{hint} A kind's parameters go under `params:`.")
     keys = {**defaults, **own}
     if "kind" not in keys:
-        raise NodeError(node.line, f"'kind' is missing. {suggest('', declarable(KINDS))}")
+        raise ConfigError(node.line, f"'kind' is missing. {suggest('', declarable(KINDS))}", "kind")
     kind_name = _registered(keys["kind"], "kind", KINDS)
     kind = KINDS.load(kind_name)
-    keys = {
-        key: item for key, item in keys.items() if key in own or key in kind.takes or key not in KIND_KEYS
-    }
+    for key in {*KIND_KEYS} - {*kind.takes, *own}:  # a default may be meant for another kind
+        keys.pop(key, None)
     for key in _MERGED_KEYS:
         if key in own and key in defaults:
             keys[key] = Node({**defaults[key].entries(key), **own[key].entries(key)}, own[key].line)
@@ -93,10 +89,12 @@ def _cells(
 def _registered(node: Node, key: str, registry: Registry[Any]) -> str:
     name = str(convert(node, str, key)).lower()
     if registry is KINDS and name == BENCHMARK_KIND:
-        raise NodeError(node.line, "benchmark tests are found without being declared. Remove this workload.")
-    if registry.target(name) is None:
-        raise NodeError(node.line, f"there is no {key} '{name}'. {suggest(name, declarable(registry))}")
-    return name
+        problem = "benchmark tests are found without being declared. Remove this workload."
+    elif registry.target(name) is None:
+        problem = f"there is no {key} '{name}'. {suggest(name, declarable(registry))}"
+    else:
+        return name
+    raise ConfigError(node.line, problem, key)
 
 
 def declarable(registry: Registry[Any]) -> set[str]:
@@ -107,10 +105,11 @@ def _matrix(node: Node) -> Iterator[tuple[str, dict[str, Node]]]:
     axes = {}
     for key, axis in node.entries("matrix").items():
         if not isinstance(axis.value, tuple) or not axis.value:
-            raise NodeError(axis.line, f"matrix.{key} must be a list of values, such as [1, 2].")
+            raise ConfigError(axis.line, f"matrix.{key} must be a list of values, such as [1, 2].", "matrix")
         axes[key] = axis.value
     if (size := math.prod(map(len, axes.values()))) > MAX_MATRIX:
-        raise NodeError(node.line, f"the matrix has {size:,} cells, over the limit of {MAX_MATRIX}. Cut it.")
+        problem = f"the matrix has {size:,} cells, over the limit of {MAX_MATRIX}. Cut it."
+        raise ConfigError(node.line, problem, "matrix")
     for values in itertools.product(*axes.values()):
         cell = dict(zip(axes, values, strict=True))
         label = ",".join(f"{key}={_label(convert(value, Any, key))}" for key, value in cell.items())
@@ -132,25 +131,33 @@ def _vary(keys: Mapping[str, Node], values: Mapping[str, Node], kind: Kind, line
     known = field_hints(kind.params) if kind.params else entries
     varied = dict(keys)
     for key, node in values.items():
-        (varied if key in _VARIED_SETTINGS and key not in known else entries)[key] = node
+        if key in _VARIED_SETTINGS and key not in known:
+            varied[key] = node
+        else:
+            entries[key] = node
     return {**varied, "params": Node(entries, params.line)}
 
 
 def read_settings(node: Node, kind_name: str, kind: Kind) -> dict[str, Any]:
-    keys = node.entries("A workload")
+    """The arguments for a `Workload`, checked against what its kind takes."""
+    keys = node.entries(what="A workload")
     values = convert_fields(node, Settings, "") | {"kind": kind_name, "profiler": _profiler(keys, kind)}
+
+    def fault(key: str, problem: str) -> ConfigError:
+        return ConfigError(keys[key].line, problem, key)
+
     for key in KIND_KEYS:
         if key in keys and key not in kind.takes:
-            raise NodeError(keys[key].line, f"kind {kind_name} does not take '{key}'. Remove it.")
+            raise fault(key, f"kind {kind_name} does not take '{key}'. Remove it.")
         if key in kind.needs and not values.get(key):
-            raise NodeError(node.line, f"kind {kind_name} needs '{key}'. Add it.")
+            raise ConfigError(node.line, f"kind {kind_name} needs '{key}'. Add it.", key)
     if values.get("factory") and not _FUNCTION.fullmatch(values["factory"]):
-        raise NodeError(keys["factory"].line, "factory must be `module:function`, such as mypkg.bench:make.")
+        raise fault("factory", "factory must be `module:function`, such as mypkg.bench:make.")
     backend = values.get("backend")
     if backend and backend not in _BACKENDS and not _FUNCTION.fullmatch(backend):
-        raise NodeError(keys["backend"].line, f"backend must be {', '.join(_BACKENDS)} or `module:function`.")
+        raise fault("backend", f"backend must be {', '.join(_BACKENDS)} or `module:function`.")
     if any("=" in name or not name for name in values.get("env", ())):
-        raise NodeError(keys["env"].line, "env must be a mapping of `NAME: value`.")
+        raise fault("env", "env must be a mapping of `NAME: value`.")
     if "device" in values:
         values["device"] = values["device"].lower()
     if values.get("memory_threshold") is True:
@@ -159,7 +166,8 @@ def read_settings(node: Node, kind_name: str, kind: Kind) -> dict[str, Any]:
         try:
             values["params"] = convert(keys["params"], kind.params, "params")
         except SettingError as error:
-            raise NodeError(_lines(node, "").get(error.key, keys["params"].line), str(error)) from None
+            line = _lines(node, "").get(error.key, keys["params"].line)
+            raise ConfigError(line, str(error), error.key) from None
     return values
 
 
@@ -169,10 +177,8 @@ def _profiler(keys: Mapping[str, Node], kind: Kind) -> str:
         return "none" if default == "trace" and "trace" not in keys else default
     name = _registered(keys["profiler"], "profiler", PROFILERS)
     if name in PROFILERS.built_in and name not in kind.profilers:
-        choices = ", ".join(kind.profilers)
-        raise NodeError(
-            keys["profiler"].line, f"this kind cannot use profiler {name}. Choose from: {choices}."
-        )
+        problem = f"this kind cannot use profiler {name}. Choose from: {', '.join(kind.profilers)}."
+        raise ConfigError(keys["profiler"].line, problem, "profiler")
     return name
 
 

@@ -6,8 +6,7 @@ import pytest
 from jsonschema import Draft7Validator
 
 from regressgate.cli import main
-from regressgate.config.convert import convert
-from regressgate.config.nodes import NodeError, parse
+from regressgate.config.convert import ConfigError, convert, parse
 from regressgate.config.schema import workload_file_schema
 from regressgate.config.workloads import Overrides, read_workloads
 from tests.golden import expected
@@ -22,7 +21,7 @@ def the_schema_takes(text):
 def the_gate_takes(text):
     try:
         return bool(list(read_workloads(parse(text), "w.yaml", Overrides())))
-    except NodeError:
+    except ConfigError:
         return False
 
 

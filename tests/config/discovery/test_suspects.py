@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from regressgate.config.discovery.suspects import find_sources, find_suspects
-from regressgate.config.discovery.torch_use import TorchUse
+from regressgate.config.discovery.suite import TorchUse, find_suspects
 from regressgate.config.project import find_project
 from regressgate.model.errors import RegressgateError
 
@@ -23,7 +22,7 @@ def project_of(root, files):
 
 
 def suspects(project):
-    return {project.shown(file) for file in find_suspects(find_sources(project)).files}
+    return {project.shown(file) for file in find_suspects(project).files}
 
 
 @pytest.mark.parametrize(
