@@ -2,40 +2,37 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from regressgate.git.commands import GitError, find_commit, git, git_paths, try_git
+from regressgate.git.commands import GitError, find_commit, git, git_paths, own_index, try_git
 
 _SUBMODULE_MODE = "160000"
 
 
-def check_out(repository: Path, commit: str, target: Path) -> None:
-    """Through an index of its own: unlike `git worktree`, that leaves no record even if we are killed."""
+def copy_out(repository: Path, commit: str, target: Path, names: Iterable[str] | None = None) -> None:
+    """Write a commit's files, or the named ones. Unlike `git worktree`, it leaves no record if killed."""
     target.mkdir(parents=True, exist_ok=True)
-    git_dir = git(repository, "rev-parse", "--absolute-git-dir")
-    with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
-        env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(target), "GIT_INDEX_FILE": f"{scratch}/index"}
-        plain = (
-            "-c",
-            "core.sparseCheckout=false",
-            "-c",
-            "core.fsmonitor=false",
-            "-c",
-            "core.splitIndex=false",
-        )
-        git(target, *plain, "read-tree", "--no-recurse-submodules", commit, env=env)
-        git(target, *plain, "checkout-index", "--all", "--force", env=env)
+    env = {"GIT_DIR": git(repository, "rev-parse", "--absolute-git-dir"), "GIT_WORK_TREE": str(target)}
+    with own_index(target, commit, env) as run:
+        listed = os.fsencode("".join(f"{name}\0" for name in names or ()))
+        run("checkout-index", "--force", "-z", "--all" if names is None else "--stdin", stdin=listed)
+
+
+def check_out(repository: Path, commit: str, target: Path) -> None:
+    """Write a commit's files, and those of its submodules."""
+    copy_out(repository, commit, target)
     for entry in git_paths(repository, "ls-tree", "-r", "--full-tree", commit):
         about, path = entry.split("\t", 1)
         mode, _, wanted = about.split()
         if mode == _SUBMODULE_MODE:
-            _check_out_submodule(repository / path, Path(git_dir, "modules", path), wanted, target / path)
+            _check_out_submodule(repository, path, wanted, target / path)
 
 
-def _check_out_submodule(in_tree: Path, in_git_dir: Path, commit: str, target: Path) -> None:
-    source = in_tree if (in_tree / ".git").exists() else in_git_dir
+def _check_out_submodule(repository: Path, path: str, commit: str, target: Path) -> None:
+    source = in_tree = repository / path
+    if not (in_tree / ".git").exists():
+        source = Path(git(repository, "rev-parse", "--absolute-git-dir"), "modules", path)
     if not source.is_dir():  # not initialised, so head does without it too
         return
     if not find_commit(source, commit):

@@ -1,18 +1,31 @@
 """Questions to git. Nothing here changes the user's work tree, index or refs."""
 
+import contextlib
+import functools
 import os
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from regressgate.model.errors import RegressgateError
 
 # A hook or `git bisect run` sets these for its own repository and index.
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
+_PLAIN_INDEX = (
+    "-c",
+    "core.sparseCheckout=false",
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    "core.splitIndex=false",
+)
 
 
 class GitError(RegressgateError):
-    pass
+    def __init__(self, message: str, command: str | None = None) -> None:
+        super().__init__(message)
+        self.command = command  # such as "fetch", if it failed; None if git is absent or its answer is no use
 
 
 def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
@@ -26,7 +39,8 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str
     except OSError as error:
         raise GitError(f"Cannot run git in {folder}: {error.strerror}. Install git.") from None
     if done.returncode:
-        raise GitError(f"`git {arguments[0]}` failed in {folder}: {os.fsdecode(done.stderr).strip()}")
+        command = next(word for word in arguments if word != "-c" and "=" not in word)
+        raise GitError(f"`git {command}` failed in {folder}: {os.fsdecode(done.stderr).strip()}", command)
     return os.fsdecode(done.stdout).removesuffix("\n")
 
 
@@ -40,6 +54,25 @@ def try_git(folder: Path, *arguments: str) -> str | None:
 def git_paths(folder: Path, command: str, *arguments: str) -> list[str]:
     """The entries that a command lists, whatever characters they hold."""
     return [entry for entry in git(folder, command, "-z", *arguments).split("\0") if entry]
+
+
+@contextlib.contextmanager
+def own_index(folder: Path, commit: str | None, env: Mapping[str, str]) -> Iterator[Callable[..., str]]:
+    """A `git` that runs in `folder` on a temporary index, which starts with the commit's files."""
+    with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
+        run = functools.partial(git, folder, *_PLAIN_INDEX, env={**env, "GIT_INDEX_FILE": f"{scratch}/index"})
+        if commit:
+            run("read-tree", "--no-recurse-submodules", commit)
+        yield run
+
+
+def fetch(folder: Path, names: Sequence[str], *options: str, depth: str | None = None) -> None:
+    """Fetch from `origin`. The option `depth` is for a shallow clone only: it would cut a full one."""
+    if depth and is_shallow(folder):
+        options += (depth,)
+    # A repack would go on in the background, while the next fetch runs and while workloads are timed.
+    options += ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc")
+    git(folder, "fetch", *options, "--", "origin", *names, env={"GIT_TERMINAL_PROMPT": "0"})
 
 
 def find_top(folder: Path) -> Path | None:
@@ -61,12 +94,9 @@ def require_commit(folder: Path, ref: str) -> str:
             f"This clone is shallow and lacks '{ref}'. Fetch it with `git fetch --unshallow origin "
             "'+refs/heads/*:refs/remotes/origin/*'`, or give actions/checkout `fetch-depth: 0`."
         )
-    hint = (
-        f"Did you mean origin/{ref}?"
-        if find_commit(folder, f"origin/{ref}")
-        else "Check the name, or `git fetch` it."
-    )
-    raise GitError(f"'{ref}' is not a commit in this repository. {hint}")
+    if find_commit(folder, f"origin/{ref}"):
+        raise GitError(f"'{ref}' is not a commit in this repository. Did you mean origin/{ref}?")
+    raise GitError(f"'{ref}' is not a commit in this repository. Check the name, or `git fetch` it.")
 
 
 def is_shallow(folder: Path) -> bool:

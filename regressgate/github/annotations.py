@@ -2,10 +2,10 @@
 beside its own line."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from regressgate.model.report import WARNINGS, Comparison, Report, fails
+from regressgate.model.report import WARNINGS, Cause, Comparison, Report, fails
 from regressgate.report import escape, wording
 from regressgate.report.terminal import explain
 
@@ -23,20 +23,29 @@ class Annotation:
 
 def annotations(report: Report, prefix: str = "") -> list[str]:
     """The lines to print, worst first. `prefix` leads from the repository's root to the project's."""
-    levels: dict[str, list[Annotation]] = {"error": [], "warning": [], "notice": []}
     if not report.complete:
         return [command("warning", Annotation(wording.verdict_line(report)))]
-    levels["error"] += map(Annotation, report.errors)
-    for workload in wording.worst_first(report):
+    levels = {"error": [Annotation(error) for error in report.errors], "warning": [], "notice": []}
+    ranked = wording.worst_first(report)
+
+    def add(level: str, workload: Comparison, what: str, text: str, place: Comparison | Cause) -> None:
+        file = place.file and posixpath.normpath(posixpath.join(prefix, place.file))
+        levels[level].append(Annotation(text, f"{escape.clip(workload.id, 120)}: {what}", file, place.line))
+
+    for workload in ranked:
         if fails(workload.verdict, report.strict):
-            levels["error"].append(_about(workload, report, prefix))
+            add("error", workload, workload.verdict, explain(workload, report), workload)
         elif workload.verdict != "pass":
-            levels["warning" if workload.verdict in WARNINGS else "notice"].append(
-                _about(workload, report, prefix)
-            )
-    # After the verdicts, which must not lose their places to them.
-    for level, annotation in _causes(report, prefix):
-        levels[level].append(annotation)
+            level = "warning" if workload.verdict in WARNINGS else "notice"
+            add(level, workload, workload.verdict, explain(workload, report), workload)
+    # After the verdicts, which must not lose their places to them. A line is annotated once.
+    causes = [("error", "likely cause", each, cause) for each in ranked for cause in each.causes[:1]]
+    causes += [("notice", "also slower here", each, cause) for each in ranked for cause in each.causes[1:]]
+    seen = set()
+    for level, what, workload, cause in causes:
+        if cause.file and (cause.file, cause.line) not in seen:
+            seen.add((cause.file, cause.line))
+            add(level, workload, what, cause.text, cause)
     return [command(level, each) for level, found in levels.items() for each in _within_limit(found)]
 
 
@@ -48,31 +57,6 @@ def command(level: str, annotation: Annotation) -> str:
         if value
     )
     return f"::{level} {properties}::{_encode(escape.lines(escape.clip(annotation.message, _MESSAGE_LIMIT)))}"
-
-
-def _about(workload: Comparison, report: Report, prefix: str) -> Annotation:
-    return Annotation(
-        explain(workload, report),
-        f"{escape.clip(workload.id, 120)}: {workload.verdict}",
-        workload.file and posixpath.normpath(posixpath.join(prefix, workload.file)),
-        workload.line,
-    )
-
-
-def _causes(report: Report, prefix: str) -> Iterator[tuple[str, Annotation]]:
-    """A workload's first cause is an error and its others are notices. A line is annotated once."""
-    seen = set()
-    causes = [
-        (min(at, 1), workload, cause)
-        for workload in wording.worst_first(report)
-        for at, cause in enumerate(workload.causes)
-    ]
-    for is_lesser, workload, cause in sorted(causes, key=lambda each: each[0]):
-        if cause.file and (cause.file, cause.line) not in seen:
-            seen.add((cause.file, cause.line))
-            title = f"{escape.clip(workload.id, 120)}: {'also slower here' if is_lesser else 'likely cause'}"
-            file = posixpath.normpath(posixpath.join(prefix, cause.file))
-            yield "notice" if is_lesser else "error", Annotation(cause.text, title, file, cause.line)
 
 
 def _within_limit(found: Sequence[Annotation]) -> Sequence[Annotation]:

@@ -6,7 +6,7 @@ people's commits would be charged to this change.
 
 from pathlib import Path
 
-from regressgate.git.commands import GitError, find_commit, git, is_shallow, try_git
+from regressgate.git.commands import GitError, fetch, find_commit, git, is_shallow, try_git
 from regressgate.github.event import Event, Pull
 from regressgate.model.errors import RegressgateError
 
@@ -14,13 +14,12 @@ _DEEPER = ("--deepen=32", "--deepen=256", "--deepen=2048", "--unshallow")
 
 
 def starting_commit(folder: Path, event: Event) -> str | None:
-    """None when the event is not about a change, or there is nothing before it."""
+    """The commit that the event's change starts from; None if there is no change, or nothing before it."""
     if event.pull_request:
-        commit: str | None = _pull_request_start(folder, event.pull_request)
-    elif event.merge_group:
-        commit = event.merge_group.base_sha
-    else:
-        commit = _push_start(folder, event) if event.before else None
+        return fetch_revision(folder, _pull_request_start(folder, event.pull_request))
+    if event.merge_group:
+        return fetch_revision(folder, event.merge_group.base_sha)
+    commit = event.before and _push_start(folder, event)
     return commit and fetch_revision(folder, commit)
 
 
@@ -42,7 +41,7 @@ def fetch_revision(folder: Path, revision: str) -> str:
 
 
 def fetch_history(folder: Path) -> None:
-    """`@baseline` looks for the commits that set the baselines, which may be anywhere in it."""
+    """Make a shallow clone whole: the commits that set the baselines may be anywhere in its history."""
     if is_shallow(folder):
         _fetch(folder, "--unshallow", *_cuts(folder))
 
@@ -84,20 +83,20 @@ def _push_start(folder: Path, event: Event) -> str | None:
 
 
 def _parents(folder: Path) -> list[str]:
-    """Read from the commit itself: in a shallow clone, `HEAD^` and `git log` deny that it has any."""
+    """HEAD's parents, from the commit itself: in a shallow clone, `HEAD^` and `git log` show none."""
     header = git(folder, "cat-file", "commit", "HEAD").partition("\n\n")[0]
     return [line.removeprefix("parent ") for line in header.split("\n") if line.startswith("parent ")]
 
 
 def _branch_point(folder: Path, head: str, branch: str) -> str | None:
-    """None when the branch is gone. Without credentials, a full clone's own copy of the branch serves."""
+    """Where head left a branch; None if that is gone. Without credentials, the clone's copy of it serves."""
     listed = try_git(folder, "ls-remote", "origin", f"refs/heads/{branch}")
     tip = listed.split()[0] if listed else find_commit(folder, f"refs/remotes/origin/{branch}")
     return tip and _merge_base(folder, head, fetch_revision(folder, tip))
 
 
 def _merge_base(folder: Path, ours: str, theirs: str) -> str | None:
-    """In cut history git may name an older ancestor, so deepen until neither side's own commits are cut."""
+    """The merge base, after deepening until neither side's commits are cut: git may name an older one."""
     for depth in _DEEPER:
         if not is_shallow(folder):
             break
@@ -115,14 +114,11 @@ def _cuts(folder: Path) -> list[str]:
 
 
 def _fetch(folder: Path, depth: str, *names: str) -> None:
-    """`depth` applies to a shallow clone only: it would cut the history of a full one."""
-    # A repack would go on in the background, while the next fetch runs and while workloads are timed.
-    options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-auto-gc"]
-    options += [depth] if is_shallow(folder) else []
     try:
-        git(folder, "fetch", *options, "--", "origin", *names, env={"GIT_TERMINAL_PROMPT": "0"})
+        fetch(folder, names, depth=depth)
     except GitError as error:
         raise GitError(
             f"Cannot fetch '{names[0]}' to compare with. {error}\nIf the repository is private, let "
-            "actions/checkout keep its credentials, or give it `fetch-depth: 0`."
+            "actions/checkout keep its credentials, or give it `fetch-depth: 0`.",
+            error.command,
         ) from None

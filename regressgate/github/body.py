@@ -43,8 +43,11 @@ class Draft:
 
     @property
     def marker(self) -> Marker:
-        judged = self.report and self.report.complete and self.run.conclusion != "cancelled"
-        state: State = "running" if self.running else "judged" if judged else "stopped"
+        state: State = "stopped"
+        if self.running:
+            state = "running"
+        elif self.report and self.report.complete and self.run.conclusion != "cancelled":
+            state = "judged"
         return Marker(self.gate, self.run.commit or "", (self.run.id, self.run.attempt), state)
 
     @property
@@ -61,7 +64,7 @@ class Draft:
 
 
 def read_marker(body: str) -> Marker | None:
-    """Only at the very start: anywhere else it is a quotation."""
+    """The marker at the very start of a comment. Anywhere else it is a quotation."""
     match = _MARKER.match(body)
     if not match:
         return None
@@ -69,25 +72,25 @@ def read_marker(body: str) -> Marker | None:
 
 
 def render_body(draft: Draft, newest_commit: str | None = None) -> str:
-    """`newest_commit` is the pull request's head now, which may no longer be the one that was measured."""
+    """The comment's text. `newest_commit` is the pull request's head now, which may have moved on."""
     marker, run = draft.marker, draft.run
+    # A fork's report is not trusted to agree with itself.
+    report = conclude(draft.report) if draft.report and marker.state == "judged" else None
     opening = f"{marker}\n"
     if draft.gate != DEFAULT_GATE:
         opening += f"\n**{escape.code(draft.gate)}**\n\n"
     commit = f"commit {run.commit}" if run.commit else "this commit"
-    closing = [f"For {commit}."] if run.commit and marker.state == "judged" else []
+    closing = [f"For {commit}."] if run.commit and report else []
     # What takes away from the verdict goes above it, for those who read no further than the heading.
     if newest_commit and run.commit and newest_commit != run.commit:
         opening += f"\n> ⚠️ **Out of date:** the pull request has moved on to {newest_commit}.\n\n"
-    if draft.report and marker.state == "judged":
-        report = conclude(draft.report)  # a fork's report is not trusted to agree with itself
-        if report.passed and draft.run_failed:
-            opening += f"\n> ❌ **The run itself did not succeed:** {escape.prose(run.conclusion or '')}.\n\n"
+    if report and report.passed and draft.run_failed:
+        opening += f"\n> ❌ **The run itself did not succeed:** {escape.prose(run.conclusion or '')}.\n\n"
     if run.url:
-        closing.append(f"[The run{' and its full report' * (marker.state == 'judged')}]({run.url})")
+        closing.append(f"[The run and its full report]({run.url})" if report else f"[The run]({run.url})")
     footer = f"\n---\n\n{' '.join(closing)}\n" if closing else ""
 
-    if draft.report and marker.state == "judged":
+    if report:
         text = render_markdown(report, limit=COMMENT_LIMIT - len(f"{opening}{footer}".encode()))
     elif marker.state == "running":
         text = f"### ⏳ regressgate has no verdict yet\n\nA run has started on {commit}.\n"

@@ -9,7 +9,7 @@ from typing import TypeVar
 import httpx
 import msgspec
 
-from regressgate.github.event import required
+from regressgate.github.event import Pull, required
 from regressgate.model.errors import RegressgateError
 from regressgate.report import escape
 
@@ -18,7 +18,6 @@ T = TypeVar("T")
 ATTEMPTS = 5  # of one request
 TIMEOUT_S = 20.0  # of one attempt
 PATIENCE_S = 180.0  # of all the waits between attempts together
-_GAVE_UP = f"Gave up after {ATTEMPTS} attempts."
 _MOST_PAGES = 200
 _UNSTATED_LIMIT_S = 60.0  # what GitHub asks for when a rate limit names no time
 
@@ -63,13 +62,18 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def call(self, method: str, url: str, kind: type[T], body: object = None) -> T:
-        """For a request that is safe to repeat."""
-        return self._decode(self._persist(method, url, body), kind)
+    def ask(self, method: str, url: str, kind: type[T], body: object = None) -> T | None:
+        """The answer to a request that is safe to repeat; None if the server refuses it."""
+        try:
+            return self._decode(self._send(method, url, body), kind)
+        except ApiError as error:
+            if error.status is None:
+                raise
+            return None
 
     def delete(self, url: str) -> None:
         try:
-            self._persist("DELETE", url, None)
+            self._send("DELETE", url)
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -77,7 +81,7 @@ class Client:
     def pages(self, url: str, kind: type[T], query: Mapping[str, str] | None = None) -> Iterator[T]:
         params = httpx.QueryParams({**(query or {}), "per_page": "100"})
         for _ in range(_MOST_PAGES):
-            response = self._persist("GET", f"{url}?{params}", None)
+            response: httpx.Response = self._send("GET", f"{url}?{params}")
             yield from self._decode(response, list[kind])  # type: ignore[valid-type]
             if "next" not in response.links:
                 return
@@ -86,50 +90,53 @@ class Client:
         raise ApiError(f"The list at {httpx.URL(url).path} has more than {_MOST_PAGES} pages.")
 
     def write(self, method: str, url: str, kind: type[T], body: object, find: Callable[[], T | None]) -> T:
-        """Before each retry, `find` looks for a result that makes it needless.
+        """What the request made; or what `find` sees before a retry, which makes that needless.
 
         A request whose answer was lost may have worked, and another run may have written during the wait.
         """
+        outcome = self._send(method, url, body, find)
+        return self._decode(outcome, kind) if isinstance(outcome, httpx.Response) else outcome
+
+    def open_pulls(self, repository: str, branch: str | None) -> list[Pull]:
+        """The open pull requests from a branch. What either side leaves unsaid rules nothing out."""
+        query = {"state": "open"}
+        if repository and branch:
+            query["head"] = f"{repository.partition('/')[0]}:{branch}"
+        return [
+            pull
+            for pull in self.pages(f"{self.repo_url}/pulls", Pull, query)
+            if not branch or pull.head.ref in ("", branch)  # Gitea ignores the filter
+            if not (repository and pull.head.repo) or pull.head.repo.full_name in ("", repository)
+        ]
+
+    def _send(
+        self, method: str, url: str, body: object = None, find: Callable[[], T | None] | None = None
+    ) -> httpx.Response | T:
+        """A successful response, or what `find` gave after an attempt that failed."""
         for attempt in range(ATTEMPTS):
-            outcome = self._attempt(method, url, body, attempt)
-            if isinstance(outcome, httpx.Response):
-                return self._decode(outcome, kind)
-            if found := find():
+            try:
+                request = f"{method} {httpx.URL(url).path}"
+                response = self._http.request(method, url, json=body)
+            except httpx.InvalidURL:
+                raise RegressgateError("GITHUB_API_URL is not a valid address.") from None
+            except httpx.HTTPError as error:
+                failure = f"{request} got no answer: {type(error).__name__}: {error}"
+                wait_s: float | None = 2.0**attempt
+            else:
+                if response.is_success:
+                    return response
+                failure = f"{request} answered {response.status_code}: {_message(response)}"
+                wait_s = _wait_s(response, attempt)
+            if wait_s is None:
+                raise self._error(failure, response.status_code)
+            if wait_s > self._patience_s:
+                raise ApiError(f"{self._error(failure)} Gave up rather than wait {wait_s:.0f} s more.")
+            if attempt + 1 < ATTEMPTS:
+                self._patience_s -= wait_s
+                self._sleep(wait_s)
+            if find and (found := find()):
                 return found
-        raise ApiError(f"{outcome} {_GAVE_UP}")
-
-    def _persist(self, method: str, url: str, body: object) -> httpx.Response:
-        for attempt in range(ATTEMPTS):
-            if isinstance(outcome := self._attempt(method, url, body, attempt), httpx.Response):
-                return outcome
-        raise ApiError(f"{outcome} {_GAVE_UP}")
-
-    def _attempt(self, method: str, url: str, body: object, attempt: int) -> httpx.Response | ApiError:
-        """A success; or, after waiting, an error that is worth another try. Any other error is raised."""
-        try:
-            request = f"{method} {httpx.URL(url).path}"
-            response = self._http.request(method, url, json=body)
-        except httpx.InvalidURL:
-            raise RegressgateError("GITHUB_API_URL is not a valid address.") from None
-        except httpx.HTTPError as error:
-            failure = self._error(f"{request} got no answer: {type(error).__name__}: {error}")
-            wait_s: float | None = 2.0**attempt
-        else:
-            if response.is_success:
-                return response
-            wait_s = _wait_s(response, attempt)
-            status = response.status_code
-            failure = self._error(
-                f"{request} answered {status}: {_message(response)}", status if wait_s is None else None
-            )
-        if wait_s is None:
-            raise failure
-        if wait_s > self._patience_s:
-            raise ApiError(f"{failure} Gave up rather than wait {wait_s:.0f} s more.")
-        if attempt + 1 < ATTEMPTS:
-            self._patience_s -= wait_s
-            self._sleep(wait_s)
-        return failure
+        raise ApiError(f"{self._error(failure)} Gave up after {ATTEMPTS} attempts.")
 
     def _decode(self, response: httpx.Response, kind: type[T]) -> T:
         try:
@@ -170,7 +177,7 @@ def _wait_s(response: httpx.Response, attempt: int) -> float | None:
 
 
 def _retry_after_s(value: str) -> float | None:
-    """The header holds seconds or a date."""
+    """The wait that a Retry-After header asks for, which holds seconds or a date."""
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
     try:

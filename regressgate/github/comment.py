@@ -1,11 +1,12 @@
 """Keeps one comment for each gate on a pull request, and edits it in place."""
 
-from dataclasses import dataclass
+import contextlib
+
+from msgspec import Struct
 
 from regressgate.github.body import Draft, Marker, read_marker, render_body
 from regressgate.github.client import ApiError, Client
-from regressgate.github.event import Event
-from regressgate.github.pulls import head_of, pulls_of
+from regressgate.github.event import Event, Pull
 
 _ACTIONS_LOGIN = "github-actions[bot]"
 _PROGRESS = ("running", "stopped", "judged")  # within one run, the comment only moves forward
@@ -16,23 +17,20 @@ _PERMISSION = (
 )
 
 
-@dataclass(frozen=True)
-class _User:
+class _User(Struct, frozen=True):
     login: str
 
 
 _UNNAMED = _User("")  # from a server that names no authors; there the marker alone tells whose a comment is
 
 
-@dataclass(frozen=True)
-class _Comment:
+class _Comment(Struct, frozen=True):
     id: int = 0
     body: str | None = None
     user: _User | None = _UNNAMED  # None for an account that was deleted
 
 
-@dataclass(frozen=True)
-class _Viewer:
+class _Viewer(Struct, frozen=True):
     data: dict[str, _User]
 
 
@@ -40,7 +38,7 @@ def post_comment(draft: Draft, event: Event, client: Client, *, only_for_attenti
     """Create or edit the comment where that is right, and say what was done."""
     create = draft.needs_attention if only_for_attention else draft.report is not None
     try:
-        pulls = pulls_of(event, client)
+        pulls = _pulls_of(event, client)
         if not pulls:
             return "No open pull request has this commit as its head, so there is nowhere to comment."
         login = _own_login(client)
@@ -56,7 +54,7 @@ def post_comment(draft: Draft, event: Event, client: Client, *, only_for_attenti
 
 
 def may_replace(old: Marker, new: Marker, head: str | None) -> bool:
-    """Runs end in any order. `head` is the pull request's head commit now, where known."""
+    """True if `new` is no older than `old`: runs end in any order. `head` is the pull request's, if known."""
     if old.commit == new.commit:
         return (new.run, _PROGRESS.index(new.state)) >= (old.run, _PROGRESS.index(old.state))
     if head is None:
@@ -76,10 +74,10 @@ def _post(draft: Draft, client: Client, number: int, login: str, create: bool) -
         ]
 
     found, done = ours(), "the comment was already up to date"
+    if not (found or create):
+        return "there is no comment to update, and no reason to start one"
     if not found:
-        if not create:
-            return "there is no comment to update, and no reason to start one"
-        request = {"body": render_body(draft, head_of(number, client))}
+        request = {"body": render_body(draft, _head_of(number, client))}
         made = client.write("POST", url, _Comment, request, lambda: next((c for c, _ in ours()), None))
         login = (made.user and made.user.login) or login  # until now it may have been a guess
         # Another run, or an attempt of ours that seemed to time out, may have made one meanwhile.
@@ -87,11 +85,12 @@ def _post(draft: Draft, client: Client, number: int, login: str, create: bool) -
     if not found:
         return done
 
-    head = head_of(number, client)  # after the comments, so that none of them is for a later head
+    head = _head_of(number, client)  # after the comments, so that none of them is for a later head
     (kept, kept_age), *doubles = found
     body, age = kept.body or "", kept_age
     for comment, marker in doubles:
-        body, age = (comment.body or "", marker) if may_replace(age, marker, head) else (body, age)
+        if may_replace(age, marker, head):
+            body, age = comment.body or "", marker
     if not may_replace(age, draft.marker, head):
         done = _OVERTAKEN
     elif (text := render_body(draft, head)).strip() != body.strip():
@@ -111,17 +110,35 @@ def _post(draft: Draft, client: Client, number: int, login: str, create: bool) -
     return done
 
 
+def _pulls_of(event: Event, client: Client) -> list[int]:
+    """The number of each pull request to comment on."""
+    run = event.workflow_run
+    if run is None:
+        number = event.pull_request and (event.pull_request.number or event.number)
+        return [number] if number else []
+    if not run.event.startswith("pull_request"):
+        return []
+    # The event lists no pull request for a fork, and an artifact could name anybody's.
+    repository = run.head_repository.full_name if run.head_repository else ""
+    pulls = [pull for pull in client.open_pulls(repository, run.head_branch) if pull.head.sha == run.head_sha]
+    # One branch can have pull requests into several bases. A run is titled after its own.
+    titled = [pull for pull in pulls if pull.title == run.display_title]
+    return [pull.number for pull in titled or pulls if pull.number]
+
+
+def _head_of(number: int, client: Client) -> str | None:
+    """A pull request's head commit as it is now. A token may be allowed to comment and not to know it."""
+    pull = client.ask("GET", f"{client.repo_url}/pulls/{number}", Pull)
+    return pull.head.sha if pull else None
+
+
 def _own_login(client: Client) -> str:
-    """REST tells who a person's token is, but refuses to for Actions or an app. GraphQL tells those too."""
-    try:
-        return client.call("GET", f"{client.api_url}/user", _User).login
-    except ApiError as error:
-        if error.status is None:
-            raise
-    if not client.graphql_url:
-        return _ACTIONS_LOGIN
-    try:
-        viewer = client.call("POST", client.graphql_url, _Viewer, {"query": "{viewer{login}}"}).data
-    except ApiError:
-        return _ACTIONS_LOGIN
-    return viewer["viewer"].login.removesuffix("[bot]") + "[bot]" if "viewer" in viewer else _ACTIONS_LOGIN
+    """The token's login. REST tells a person's, but refuses to for Actions or an app; GraphQL tells those."""
+    if user := client.ask("GET", f"{client.api_url}/user", _User):
+        return user.login
+    if client.graphql_url:
+        with contextlib.suppress(ApiError):
+            answer = client.ask("POST", client.graphql_url, _Viewer, {"query": "{viewer{login}}"})
+            if answer and "viewer" in answer.data:
+                return answer.data["viewer"].login.removesuffix("[bot]") + "[bot]"
+    return _ACTIONS_LOGIN

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -14,30 +14,26 @@ from regressgate.model.errors import RegressgateError
 Sha = Annotated[str, msgspec.Meta(pattern=r"^[0-9A-Za-z]{1,64}\Z")]
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(msgspec.Struct, frozen=True):
     full_name: str = ""
     default_branch: str = ""
 
 
-@dataclass(frozen=True)
-class Branch:
+class Branch(msgspec.Struct, frozen=True):
     sha: Sha | None = None
     ref: str = ""
     repo: Repository | None = None  # None once a fork is deleted
 
 
-@dataclass(frozen=True)
-class Pull:
+class Pull(msgspec.Struct, frozen=True):
     number: int | None = None  # an event may give it beside the pull request instead
     title: str = ""
     html_url: str = ""
-    head: Branch = field(default_factory=Branch)
-    base: Branch = field(default_factory=Branch)
+    head: Branch = Branch()
+    base: Branch = Branch()
 
 
-@dataclass(frozen=True)
-class WorkflowRun:
+class WorkflowRun(msgspec.Struct, frozen=True):
     head_sha: Sha
     id: int = 0
     run_attempt: int = 1
@@ -48,13 +44,11 @@ class WorkflowRun:
     head_repository: Repository | None = None
 
 
-@dataclass(frozen=True)
-class MergeGroup:
+class MergeGroup(msgspec.Struct, frozen=True):
     base_sha: Sha
 
 
-@dataclass(frozen=True)
-class Event:
+class Event(msgspec.Struct, frozen=True):
     """The parts of a payload that we use. Which of them are there tells the kind of event."""
 
     number: int | None = None
@@ -64,7 +58,7 @@ class Event:
     before: Sha | None = None  # of a push, or of a push to a pull request
     ref: str = ""
     forced: bool = False
-    repository: Repository = field(default_factory=Repository)
+    repository: Repository = Repository()
 
     @property
     def from_fork(self) -> bool:
@@ -85,12 +79,12 @@ class Run:
 
 def required(environ: Mapping[str, str], name: str) -> str:
     value = environ.get(name, "").strip()
-    if not value:
+    if value:
+        return value
+    fix = "GitHub Actions sets it in every job."
+    if name == "GITHUB_TOKEN":
         fix = "In a workflow, give the step `env: {GITHUB_TOKEN: ${{ github.token }}}`."
-        raise RegressgateError(
-            f"{name} is not set. {fix if name == 'GITHUB_TOKEN' else 'GitHub Actions sets it in every job.'}"
-        )
-    return value
+    raise RegressgateError(f"{name} is not set. {fix}")
 
 
 def read_event(environ: Mapping[str, str]) -> Event:

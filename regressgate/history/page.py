@@ -3,73 +3,36 @@
 A position across a plot is in percent, so that it fits any width.
 """
 
-import base64
-import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from statistics import quantiles
 
-from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from regressgate.history import text as history
-from regressgate.history.model import Mark, Point, RowHistory, WorkloadHistory
+from regressgate.history.model import Point, RowHistory, WorkloadHistory
 from regressgate.report import escape, units
-
-_UNFOLDED_ROWS = 6  # and every row that has a mark
+from regressgate.report.html.page import csp_digest, page_environment, template
 
 HEIGHT_PX = 130
-_LEAST_SPAN = math.log(1.2)  # so that noise is not blown up to the full height
 
 
 def history_html(timelines: Sequence[WorkloadHistory], notes: Sequence[str] = ()) -> str:
-    environment = Environment(
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: escape.lines(value) if type(value) is str else value,
-    )
-    style = _read("style.css", "regressgate.report.html") + _read("history.css")
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    marks = [[mark for series in each.series for mark in series.trend.marks] for each in timelines]
-    sections = [
-        {
-            "timeline": timeline,
-            "rows": list(zip(history.row_names(timeline), timeline.series, strict=True)),
-            "unfolded": max(_UNFOLDED_ROWS, 1 + sum(bool(series.trend.marks) for series in timeline.series)),
-            "slower": any(mark.change > 0 for mark in its_marks),
-        }
-        for timeline, its_marks in zip(timelines, marks, strict=True)
-    ]
-    return environment.from_string(_read("history.html.j2")).render(
-        timelines=timelines,
-        sections=sorted(sections, key=lambda section: not section["slower"]),
+    style = template("style.css") + template("history.css", __package__)
+    environment = page_environment(__package__, escape.lines)
+    return environment.get_template("history.html.j2").render(
+        timelines=sorted(timelines, key=lambda timeline: not history.slowdowns(timeline)),
         notes=notes,
         history=history,
         units=units,
         clip=escape.clip,
         plot=plot,
+        about=_about,
         height=HEIGHT_PX,
         style=Markup(style),
-        policy=f"default-src 'none'; base-uri 'none'; img-src data:; style-src 'sha256-{digest}'",
+        policy=f"default-src 'none'; base-uri 'none'; img-src data:; style-src '{csp_digest(style)}'",
     )
-
-
-def _read(name: str, package: str = "regressgate.history") -> str:
-    return (files(package) / "templates" / name).read_text(encoding="utf-8")
-
-
-@dataclass(frozen=True)
-class Placed:
-    """Something that covers a part of the width."""
-
-    left: float
-    right: float
-    text: str
-    mark: Mark | None = None
 
 
 @dataclass(frozen=True)
@@ -80,13 +43,12 @@ class Plot:
     steadied: str
     raw: str  # of the runs in which it differs from the steadied time
     ticks: tuple[tuple[float, str], ...]
-    marks: tuple[Placed, ...]
-    columns: tuple[Placed, ...]  # one for each point, to hover over
+    edges: tuple[tuple[float, float], ...]  # the left and right of each point's column
     off_scale: int  # raw times that are left out
 
 
 def plot(series: RowHistory, commits: Sequence[str]) -> Plot:
-    """The axis is logarithmic. A few wild raw times are not allowed to flatten the rest."""
+    """A row's plot on a logarithmic axis, which leaves out a few wild raw times so as not to flatten it."""
     trend, width = series.trend, 100 / len(commits)
     places = {commit: (at + 0.5) * width for at, commit in enumerate(commits)}
     xs = [places[point.commit] for point in series.points]
@@ -94,7 +56,7 @@ def plot(series: RowHistory, commits: Sequence[str]) -> Plot:
     usual = [time for _, time in raw]
     usual = quantiles(usual, n=10, method="inclusive") if len(usual) > 10 else usual
     logs = [math.log(value) for value in (*trend.level, *trend.steadied, *usual)]
-    span = max(max(logs) - min(logs), _LEAST_SPAN) * 1.16
+    span = max(max(logs) - min(logs), history.LEAST_SPAN) * 1.16
     top = (max(logs) + min(logs) + span) / 2
 
     def y(value: float) -> float:
@@ -104,29 +66,15 @@ def plot(series: RowHistory, commits: Sequence[str]) -> Plot:
         return "".join(f"M{x:.2f} {y(value)}h0" for x, value in values)
 
     inside = [(x, time) for x, time in raw if 0 <= y(time) <= HEIGHT_PX]
-    corners = (
-        f"{x - width / 2:.2f} {y(level)}H{x + width / 2:.2f}"
-        for x, level in zip(xs, trend.level, strict=True)
-    )
+    edges = [(x - width / 2, x + width / 2) for x in xs]
+    lines = (f"{left:.2f} {y(at)}H{right:.2f}" for (left, right), at in zip(edges, trend.level, strict=True))
     ticks = (math.exp(top - span * part) for part in (0.1, 0.5, 0.9))
     return Plot(
-        level="M" + "L".join(corners),
+        level="M" + "L".join(lines),
         steadied=dots(zip(xs, trend.steadied, strict=True)),
         raw=dots(inside),
         ticks=tuple((y(value), units.quantity(value, series.unit)) for value in ticks),
-        marks=tuple(
-            Placed(
-                round(xs[mark.first] - width / 2, 2),
-                round(xs[mark.last] + width / 2, 2),
-                f"{mark.kind} {units.percent(mark.change, signed=True)}",
-                mark,
-            )
-            for mark in trend.marks
-        ),
-        columns=tuple(
-            Placed(round(x - width / 2, 2), round(x + width / 2, 2), _about(point, series.unit))
-            for x, point in zip(xs, series.points, strict=True)
-        ),
+        edges=tuple((round(left, 2), round(right, 2)) for left, right in edges),
         off_scale=len(raw) - len(inside),
     )
 

@@ -20,7 +20,7 @@ _LEAST = -0.9999  # a change nearer to -100% has no ratio worth keeping
 
 
 def runs_in(folder: Path, repository: Path, *, fetch: bool = False) -> list[RecordedRun]:
-    """`folder` holds a report, or shards' folders. With `fetch`, a missing commit is asked of origin."""
+    """The run of a folder's report, or of each shard's. With `fetch`, a missing commit is fetched."""
     inner = sorted(path.parent for path in folder.glob(f"*/{REPORT_FILE}"))
     runs = []
     for each in [folder] if (folder / REPORT_FILE).exists() or not inner else inner:
@@ -39,9 +39,7 @@ def _unfit(report: Report) -> str | None:
     if report.mode == "traces":
         return "it compares traces or workloads, not commits. Record a report of `pytest --regressgate`."
     if not re.fullmatch("[0-9a-f]{40,64}", report.head_commit or "") or not report.machine:
-        return (
-            "it names no commit or no hardware. Run the gate in a git repository that has a commit."
-        )
+        return "it names no commit or no hardware. Run the gate in a git repository that has a commit."
     if report.dirty:
         return (
             "tracked files differed from the commit when it was measured, so its times belong to no commit. "
@@ -53,7 +51,7 @@ def _unfit(report: Report) -> str | None:
 
 
 def _run(report: Report, repository: Path, fetch: bool) -> RecordedRun:
-    """A commit that git lacks is dated by now, which is nearly right for a run that has just ended."""
+    """A report as a run. A commit that git lacks is dated now, nearly right for a run that just ended."""
     commit, now = report.head_commit or "", datetime.now(timezone.utc)
     if fetch:
         with contextlib.suppress(GitError):

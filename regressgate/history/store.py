@@ -16,7 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from regressgate.git.commands import GitError, find_commit, git, git_paths, is_shallow, try_git
+from regressgate.git.checkout import copy_out
+from regressgate.git.commands import GitError, blobs_at, fetch, find_commit, git, own_index, try_git
 from regressgate.history.model import HISTORY_FORMAT, RecordedRun
 from regressgate.model.errors import RegressgateError
 from regressgate.store.files import json_text, read_json, write_text
@@ -26,8 +27,7 @@ DEFAULT_STORE = "regressgate-history"  # the folder's name, and the branch's
 _NAME = re.compile(r"\d{4}-\d\d/(\d{8}T\d{6}Z)-([0-9a-f]{12})-[0-9a-f]{12}\.json")
 
 _ATTEMPTS = 20
-_QUIET = {"GIT_TERMINAL_PROMPT": "0"}
-_PLAIN = ("-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false", "-c", "core.splitIndex=false")
+_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -36,29 +36,25 @@ _IDENTITY = {
 
 
 def run_name(run: RecordedRun) -> str:
-    """Its path within the store. Names sort by the commit's date, and a report keeps its name."""
+    """The run's path in the store. Names sort by the commit's date, and a report keeps its name."""
     digest = hashlib.sha256(run_bytes(replace(run, recorded=""))).hexdigest()
     return f"{run.committed[:7]}/{re.sub('[-:]', '', run.committed)}-{run.commit[:12]}-{digest[:12]}.json"
 
 
-def run_text(run: RecordedRun) -> str:
+def run_bytes(run: RecordedRun) -> bytes:
     data = msgspec.to_builtins(run)
     for workload in data["workloads"]:
         readings = workload["readings"]
         workload["readings"] = [{k: v for k, v in each.items() if v is not None} for each in readings]
-    return json_text(data) + "\n"
-
-
-def run_bytes(run: RecordedRun) -> bytes:
-    return run_text(run).encode(errors="backslashreplace")  # which JSON reads back as the same character
+    return (json_text(data) + "\n").encode(errors="backslashreplace")  # JSON reads such an escape back
 
 
 def add_run(folder: Path, run: RecordedRun) -> bool:
-    """False when the store has it already."""
+    """Write a run to the store, and return False if it was there already."""
     path = folder / run_name(run)
     if path.exists():
         return False
-    write_text(path, run_text(run))
+    write_text(path, run_bytes(run).decode())
     return True
 
 
@@ -92,7 +88,7 @@ def push_runs(top: Path, branch: str, runs: Sequence[RecordedRun]) -> int:
     for attempt in range(_ATTEMPTS):
         if tip:
             fetch_commit(top, tip)  # whole: the tip holds every file anyway, and writers may share a clone
-        present = _names(top, tip) if tip else []
+        present = blobs_at(top, tip) if tip else {}
         if present and not newest(present, 1):
             raise GitError(
                 f"The branch '{branch}' on origin holds other files and no history. "
@@ -103,72 +99,44 @@ def push_runs(top: Path, branch: str, runs: Sequence[RecordedRun]) -> int:
             return 0
         commit = _commit(top, tip, new)
         try:
-            git(top, "push", "--quiet", "--no-verify", "origin", f"{commit}:{ref}", env=_QUIET)
+            git(top, "push", "--quiet", "--no-verify", "origin", f"{commit}:{ref}", env=_NO_PROMPT)
             return len(new)
         except GitError as error:
             time.sleep(random.uniform(0.1, 0.3 * (attempt + 1)))
             tried, tip = tip, _remote_tip(top, ref)
             if tip == tried and attempt:  # nobody else has pushed, so it was no race
-                raise GitError(f"{error}\nIn GitHub Actions the job needs `contents: write`.") from None
+                raise GitError(
+                    f"{error}\nIn GitHub Actions the job needs `contents: write`.", "push"
+                ) from None
     raise GitError(f"Other writers moved '{branch}' {_ATTEMPTS} times in a row. Record this run again.")
 
 
 def fetch_commit(top: Path, commit: str, *, alone: bool = False) -> None:
-    """From `origin`, unless it is here. No ref moves. With `alone`, a shallow clone gets only it."""
+    """Fetch a commit that is missing, and move no ref. With `alone`, a shallow clone gets no ancestors."""
     if not find_commit(top, commit):
-        options = ["--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--no-auto-gc"]
-        options += ["--depth=1"] if alone and is_shallow(top) else []
-        git(top, "fetch", *options, "--", "origin", commit, env=_QUIET)
-
-
-def branch_tips(top: Path, branch: str) -> list[str]:
-    """As last fetched from `origin`, and the local branch if there is one."""
-    found = (find_commit(top, f"refs/{place}/{branch}") for place in ("remotes/origin", "heads"))
-    return list(dict.fromkeys(filter(None, found)))
+        fetch(top, [commit], "--no-write-fetch-head", depth="--depth=1" if alone else None)
 
 
 def load_branch(top: Path, branch: str, commits: int) -> tuple[list[RecordedRun], list[str]]:
-    """As `load_runs` does from a folder."""
+    """What `load_runs` gives, for a branch as last fetched from `origin` and for the local one."""
     with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
-        env = {"GIT_INDEX_FILE": f"{scratch}/index"}
-        for tip in branch_tips(top, branch):
-            wanted = "".join(f"{name}\0" for name in newest(_names(top, tip), commits))
-            _read_tree(top, tip, env)
-            copy = [
-                "checkout-index",
-                "--force",
-                f"--prefix={Path(scratch).as_posix()}/runs/",
-                "-z",
-                "--stdin",
-            ]
-            git(top, *_PLAIN, *copy, stdin=wanted.encode(), env=env)
-        runs, problems = load_runs(Path(scratch, "runs"), commits)
-        return runs, [
-            problem.replace(f"{Path(scratch, 'runs')}{os.sep}", f"{branch}:") for problem in problems
-        ]
+        for place in ("remotes/origin", "heads"):
+            if tip := find_commit(top, f"refs/{place}/{branch}"):
+                copy_out(top, tip, Path(scratch), newest(blobs_at(top, tip), commits))
+        runs, problems = load_runs(Path(scratch), commits)
+    return runs, [problem.replace(scratch + os.sep, f"{branch}:") for problem in problems]
 
 
 def _remote_tip(top: Path, ref: str) -> str | None:
-    listed = (line.split("\t") for line in git(top, "ls-remote", "origin", ref, env=_QUIET).splitlines())
+    listed = (line.split("\t") for line in git(top, "ls-remote", "origin", ref, env=_NO_PROMPT).splitlines())
     return next((commit for commit, name in listed if name == ref), None)
 
 
-def _names(top: Path, commit: str) -> list[str]:
-    return git_paths(top, "ls-tree", "-r", "--full-tree", "--name-only", commit)
-
-
-def _read_tree(top: Path, commit: str, env: dict[str, str]) -> None:
-    git(top, *_PLAIN, "read-tree", "--no-recurse-submodules", commit, env=env)
-
-
 def _commit(top: Path, tip: str | None, runs: dict[str, RecordedRun]) -> str:
-    with tempfile.TemporaryDirectory(prefix="regressgate-") as scratch:
-        env = {"GIT_INDEX_FILE": f"{scratch}/index", **_IDENTITY}
-        if tip:
-            _read_tree(top, tip, env)
+    with own_index(top, tip, _IDENTITY) as index_git:
         for name, run in runs.items():
             blob = git(top, "hash-object", "-w", "--stdin", stdin=run_bytes(run))
-            git(top, *_PLAIN, "update-index", "--add", "--cacheinfo", f"100644,{blob},{name}", env=env)
-        tree = git(top, *_PLAIN, "write-tree", env=env)
+            index_git("update-index", "--add", "--cacheinfo", f"100644,{blob},{name}")
         message = f"Record {', '.join(dict.fromkeys(run.commit[:10] for run in runs.values()))}"
-        return git(top, "commit-tree", "-m", message, *(["-p", tip] if tip else []), tree, env=env)
+        parents = ["-p", tip] if tip else []
+        return index_git("commit-tree", "-m", message, *parents, index_git("write-tree"))

@@ -10,24 +10,13 @@ from pathlib import Path
 from statistics import median
 
 from regressgate.git.commands import find_top
-from regressgate.history.model import (
-    Measured,
-    Point,
-    Reading,
-    RecordedRun,
-    RowHistory,
-    RowKind,
-    WorkloadHistory,
-)
-from regressgate.history.store import DEFAULT_STORE, branch_tips, load_branch, load_runs
+from regressgate.history.model import Measured, Point, Reading, RecordedRun, RowHistory, WorkloadHistory
+from regressgate.history.store import DEFAULT_STORE, load_branch, load_runs
 from regressgate.history.trend import find_trend
 from regressgate.model.errors import RegressgateError, suggest
-from regressgate.model.profile import Domain
 from regressgate.stats.estimates import Estimate
 
 _SMALLEST_SHARE = 0.02  # of the total; a row that never reaches it is too noisy to mark
-
-_Key = tuple[RowKind, str, Domain | None]
 
 
 def read_history(
@@ -36,23 +25,22 @@ def read_history(
     """The timelines, and the files left out. With neither place named, both usual ones are read."""
     if store is None and branch is None:
         store, branch = root / DEFAULT_STORE, DEFAULT_STORE
-    top = find_top(root)
-    found = [load_runs(store, commits)] if store else []
-    found += [load_branch(top, branch, commits)] if top and branch and branch_tips(top, branch) else []
-    runs = [run for runs, _ in found for run in runs]
-    problems = [problem for _, problems in found for problem in problems]
-    if not runs:
-        places = [*([f"in {store}"] if store else []), *([f"on the branch '{branch}'"] if branch else [])]
-        fix = "Record one with `regressgate history --record REPORT_DIR`"
-        fix += (
-            f", or get CI's with `git fetch origin {branch}:refs/remotes/origin/{branch}`" if branch else ""
-        )
-        raise RegressgateError(problems[0] if problems else f"There is no run {' or '.join(places)}. {fix}.")
-    return timelines(_only(runs, names) if names else runs), problems
+    runs, problems = load_runs(store, commits) if store else ([], [])
+    if branch and (top := find_top(root)):
+        more_runs, more_problems = load_branch(top, branch, commits)
+        runs, problems = runs + more_runs, problems + more_problems
+    if runs:
+        return timelines(_only(runs, names) if names else runs), problems
+    places = [f"in {store}"] if store else []
+    fix = "Record one with `regressgate history --record REPORT_DIR`"
+    if branch:
+        places.append(f"on the branch '{branch}'")
+        fix += f", or get CI's with `git fetch origin {branch}:refs/remotes/origin/{branch}`"
+    raise RegressgateError(problems[0] if problems else f"There is no run {' or '.join(places)}. {fix}.")
 
 
 def _only(runs: Sequence[RecordedRun], names: Sequence[str]) -> list[RecordedRun]:
-    """By id, by pattern, or by a whole matrix, module or folder. The workload may be gone by now."""
+    """The runs with only the workloads named by id, pattern, matrix, module or folder, gone ones too."""
     ids = {workload.id for run in runs for workload in run.workloads}
     chosen: set[str] = set()
     for name in (unicodedata.normalize("NFC", name) for name in names):
@@ -68,7 +56,7 @@ def _only(runs: Sequence[RecordedRun], names: Sequence[str]) -> list[RecordedRun
 
 
 def timelines(runs: Sequence[RecordedRun]) -> list[WorkloadHistory]:
-    """Where a commit was measured twice on one hardware, the run recorded last counts."""
+    """The history of each workload on each hardware. Of two runs of a commit, the last recorded counts."""
     found: dict[tuple[str, str], dict[str, tuple[RecordedRun, Measured]]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: run.recorded):
         for workload in run.workloads:
@@ -81,7 +69,7 @@ def timelines(runs: Sequence[RecordedRun]) -> list[WorkloadHistory]:
 
 
 def commit_order(runs: Sequence[RecordedRun]) -> list[str]:
-    """By date, except that no commit comes before its base: clocks differ, and a rebase makes dates equal."""
+    """The commits by date, but none before its base: clocks differ, and a rebase makes dates equal."""
     bases: dict[str, list[str]] = {}
     for run in sorted(runs, key=lambda run: (run.committed, run.recorded)):
         bases.setdefault(run.commit, []).extend({w.base_commit: 0 for w in run.workloads if w.base_commit})
@@ -98,32 +86,29 @@ def commit_order(runs: Sequence[RecordedRun]) -> list[str]:
     return list(order)
 
 
-def _timeline(
-    workload_id: str, machine: str, entries: Sequence[tuple[RecordedRun, Measured]]
-) -> WorkloadHistory:
-    rows: dict[_Key, list[Point]] = defaultdict(list)
-    units: dict[_Key, str] = {}
-    large: set[_Key] = set()
+def _timeline(workload_id: str, machine: str, entries: list[tuple[RecordedRun, Measured]]) -> WorkloadHistory:
+    rows = defaultdict(list)
+    units = {}
+    large = set()
     for run, workload in entries:
         total = next((each.time for each in workload.readings if each.kind == "total"), None) or 0
         for reading in workload.readings:
             key = (reading.kind, reading.name, reading.domain)
             rows[key].append(_point(run, workload, reading))
-            units |= {key: reading.unit} if reading.time else {}
-            is_large = reading.unit != "ns" or (reading.time or 0) >= _SMALLEST_SHARE * total
-            large |= {key} if is_large or reading.change is not None else set()
+            if reading.time:
+                units[key] = reading.unit
+            has_share = (reading.time or 0) >= _SMALLEST_SHARE * total
+            if has_share or reading.unit != "ns" or reading.change is not None:
+                large.add(key)
     points = {key: tuple(_anchored(rows[key])) for key in units}
     swings = {key: _swings(points[key]) for key in units if key in large and key[0] == "op"}
     series = []
     for key, unit in units.items():
-        peers = [
-            each for other, each in swings.items() if key in swings and other != key and other[2] == key[2]
-        ]
-        trend = find_trend(points[key], len(large), _slowness(points[key], peers), marked=key in large)
         kind, name, domain = key
-        series.append(
-            RowHistory(kind=kind, name=name, domain=domain, unit=unit, points=points[key], trend=trend)
-        )
+        peers = [swings[other] for other in swings if key in swings and other != key and other[2] == domain]
+        own = points[key]
+        trend = find_trend(own, len(large), _slowness(own, peers), marked=key in large)
+        series.append(RowHistory(kind=kind, name=name, domain=domain, unit=unit, points=own, trend=trend))
     series.sort(key=lambda each: (each.kind != "total", not each.trend.marks, -each.trend.level[-1]))
     return WorkloadHistory(
         id=workload_id,
@@ -167,16 +152,13 @@ def _point(run: RecordedRun, workload: Measured, reading: Reading) -> Point:
 
 
 def _anchored(points: Sequence[Point]) -> Iterator[Point]:
-    """Changes against one fixed base, such as a release, are not single commits' but make steady times."""
+    """The points, with each change against a fixed base, such as a release, turned into a time."""
     uses = Counter(point.base_commit for point in points)
     anchors: dict[str | None, float] = {}
     times: dict[str | None, float | None] = {}
     for point in points:
         base = point.base_commit
-        is_anchored = base is not None and (
-            uses[base] > 1 or (base in times and base != next(reversed(times)))
-        )
-        if is_anchored:
+        if base is not None and (uses[base] > 1 or (base in times and base != next(reversed(times)))):
             time = None
             if point.time and point.metric == "time":
                 anchors.setdefault(base, times.get(base) or _anchor_time(base, points, times))
@@ -189,7 +171,7 @@ def _anchored(points: Sequence[Point]) -> Iterator[Point]:
 
 
 def _anchor_time(base: str | None, points: Sequence[Point], before: dict[str | None, float | None]) -> float:
-    """A base that was never recorded is placed so that the series goes on where it was."""
+    """A time for a base that was never recorded, chosen so that the series goes on where it was."""
     own = [(p.time, 1 + (p.change or 0)) for p in points if p.base_commit == base and p.time]
     if recent := [time for time in before.values() if time][-3:]:
         return median(recent) / median(ratio for _, ratio in own[:3])

@@ -13,7 +13,7 @@ from regressgate.github.body import Draft
 from regressgate.github.client import ATTEMPTS, PATIENCE_S, TIMEOUT_S, ApiError, Client
 from regressgate.github.comment import post_comment
 from regressgate.github.event import Event, Run
-from regressgate.github.pulls import open_pull
+from regressgate.github.propose import open_pull
 from tests.github.fake_github import Fault, pull_request_event
 from tests.report.examples import HEAD, passing, regressed, report_of
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
 from urllib.parse import quote
@@ -42,19 +43,12 @@ class _Trace:
 
 def render_html(report: Report) -> str:
     """Traces are linked by their paths, which start at the folder that the page is saved in."""
-    environment = Environment(
-        loader=FunctionLoader(_template),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: visible(value) if type(value) is str else value,
-    )
+    environment = page_environment("regressgate.report.html", visible)
     environment.filters |= {"prose": _prose, "clip": escape.clip, "movement": _movement}
     environment.globals |= {"charts": charts, "units": units, "wording": wording, "signs": _SIGNS}
     environment.globals["tone"] = lambda verdict: _TONES.get(verdict, "bad") if verdict else "plain"
     ranked = wording.worst_first(report)
-    style, script = _template("style.css") + _template("report.css"), _template("report.js")
+    style, script = template("style.css") + template("report.css"), template("report.js")
     warned = any(workload.verdict in WARNINGS for workload in ranked)
     failing = [index for index, workload in enumerate(ranked) if fails(workload.verdict, report.strict)]
     return environment.get_template("report.html.j2").render(
@@ -73,15 +67,27 @@ def render_html(report: Report) -> str:
         script=Markup(script),
         # Should some text ever get past the escaping, the browser runs nothing and fetches nothing.
         policy=f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
-        f"style-src '{_digest(style)}'; script-src '{_digest(script)}'",
+        f"style-src '{csp_digest(style)}'; script-src '{csp_digest(script)}'",
     )
 
 
-def _template(name: str) -> str:
-    return (files("regressgate.report.html") / "templates" / name).read_text(encoding="utf-8")
+def page_environment(package: str, shown: Callable[[str], str]) -> Environment:
+    """For a package's HTML templates: it passes all text through `shown`, and then escapes its markup."""
+    return Environment(
+        loader=FunctionLoader(lambda name: template(name, package)),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: shown(value) if type(value) is str else value,
+    )
 
 
-def _digest(text: str) -> str:
+def template(name: str, package: str = "regressgate.report.html") -> str:
+    return (files(package) / "templates" / name).read_text(encoding="utf-8")
+
+
+def csp_digest(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
