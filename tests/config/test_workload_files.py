@@ -1,12 +1,18 @@
 import textwrap
+from pathlib import Path
 
 import pytest
 
+from regressgate.config.convert import ConfigError
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.config.load import load_workloads, with_values
 from regressgate.config.project import Project, find_project
 from regressgate.config.workloads import Overrides
 from regressgate.model.errors import RegressgateError
+from tests.golden import expected
+
+GOLDEN = Path(__file__).with_name("golden")
+UTFS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 
 CLEAN = """\
 regressgate: 1
@@ -36,6 +42,17 @@ def load(tmp_path):
     return load
 
 
+def refusal(call, *arguments, kind=ConfigError):
+    with pytest.raises(kind) as caught:
+        call(*arguments)
+    return caught.value
+
+
+def assert_golden(name, *messages):
+    text = "".join(f"{message}\n" for message in messages)
+    assert text == expected(GOLDEN / f"{name}.txt", text)
+
+
 def test_a_matrix_expands_and_numbers_are_numbers(load):
     first, second, mps = load(CLEAN).workloads
     assert [w.id for w in (first, second, mps)] == ["spmm[sparsity=0.9]", "spmm[sparsity=0.99]", "café run"]
@@ -50,14 +67,14 @@ def test_the_command_line_beats_defaults_but_not_the_workload(load):
 @pytest.mark.parametrize(
     "saved",
     [
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.encode("utf-16"),
+        *(CLEAN.encode(encoding) for encoding in UTFS),
+        (CLEAN + "# \ufffd").encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("7%", "7 %").replace("30s", "30 s").replace("csr", "CSR").encode(),
         CLEAN.replace("7%", "'7%'").replace("é", "e\u0301").rstrip().encode(),
     ],
-    ids=["bom", "utf-16", "powershell", "crlf", "typed", "quoted"],
+    ids=[*UTFS, "replacement character", "powershell", "crlf", "typed", "quoted"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(load, saved):
     assert load(saved).workloads == load(CLEAN).workloads
@@ -74,43 +91,63 @@ def test_anchors_and_merge_keys_work(load):
     assert (workload.factory, workload.threads) == ("a:b", 3)
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "line", "said"),
-    [
-        ("timeout:", "timout:", 9, "Did you mean 'timeout'?"),
-        ("layout:", "layuot:", 7, "Did you mean 'layout'?"),
-        ("sparse-matmul", "sparse_matmul", 6, "Did you mean 'sparse-matmul'?"),
-        ("qubits: 4", "qubits: many", 12, "must be a whole number, but it is 'many'"),
-        ("3%", "0.05", 13, "Write it like 5%"),
-        ("3%", "5", 13, "Write it like 5%"),
-        ("3%", "-3%", 13, "zero or more"),
-        ("3%", "nan%", 13, "zero or more"),
-        ("30s", ".inf", 9, "not a time above zero"),
-        ("1e-12", ".nan", 12, "finite number"),
-        ("    timeout: 30s", "    kind: python", 9, "duplicate key 'kind', also on line 6"),
-        ("café run", "spmm", 10, "duplicate key 'spmm'"),
-        ("    timeout", "\ttimeout", 9, "spaces, not tabs"),
-        ("    timeout", "\xa0\xa0\xa0\xa0timeout", 9, "no-break space"),
-        ("timeout: ", "timeout:\xa0", 9, "no-break space"),
-        ("    timeout: 30s", "<<<<<<< HEAD", 9, "conflict markers"),
-        ("regressgate: 1", "regressgate: 2", 1, "Upgrade regressgate"),
-        ("timeout: 30s", "profiler: onnxruntime", 9, "cannot use profiler onnxruntime"),
-        ("timeout: 30s", "factory: a:b", 9, "does not take 'factory'"),
-        ("timeout: 30s", "backend: inductor", 9, "eager, torch.compile or `module:function`"),
-        ("timeout: 30s", "sparsity: 0.5", 9, "go under `params:`"),
-        ("timeout: 30s", "ops: {mm: 3%}", 9, "keys from (threshold, ignore)"),
-        ("timeout: 30s", "run: [solve, {steps}]", 9, "braces in quotes"),
-        ("timeout: 30s", "run: [solve, {scratch}/out]", 9, "in quotes"),
-        ("timeout: 30s", "run: prepare && solve", 9, "'&&' needs one"),
-        ("timeout: 30s", "run: solve >out", 9, "'>' needs one"),
-        ("timeout: 30s", "run: |\n      prepare\n      solve", 9, "without a shell"),
-    ],
-)
-def test_a_mistake_is_named_with_its_file_line_and_fix(load, old, new, line, said):
-    with pytest.raises(RegressgateError) as caught:
-        load(CLEAN.replace(old, new))
-    assert str(caught.value).startswith(f"configs/w.yaml:{line}: ")
-    assert said in str(caught.value)
+MISTAKES = [
+    ("timeout:", "timout:", 9, "timout"),
+    ("layout:", "layuot:", 7, "params.layuot"),
+    ("sparse-matmul", "sparse_matmul", 6, "kind"),
+    ("qubits: 4", "qubits: many", 12, "params.qubits"),
+    ("3%", "0.05", 13, "threshold"),
+    ("3%", "5", 13, "threshold"),
+    ("3%", "-3%", 13, "threshold"),
+    ("3%", "nan%", 13, "threshold"),
+    ("30s", ".inf", 9, "timeout"),
+    ("1e-12", ".nan", 12, "params.cut_ratio"),
+    ("    timeout: 30s", "    kind: python", 9, None),
+    ("café run", "spmm", 10, None),
+    ("    timeout", "\ttimeout", 9, None),
+    ("    timeout", "\xa0\xa0\xa0\xa0timeout", 9, None),
+    ("timeout: ", "timeout:\xa0", 9, None),
+    ("    timeout: 30s", "<<<<<<< HEAD", 9, None),
+    ("regressgate: 1", "regressgate: 2", 1, "regressgate"),
+    ("timeout: 30s", "profiler: onnxruntime", 9, "profiler"),
+    ("timeout: 30s", "factory: a:b", 9, "factory"),
+    ("timeout: 30s", "backend: inductor", 9, "backend"),
+    ("timeout: 30s", "sparsity: 0.5", 9, "sparsity"),
+    ("timeout: 30s", "ops: {mm: 3%}", 9, "ops.mm"),
+    ("timeout: 30s", "run: [solve, {steps}]", 9, "run"),
+    ("timeout: 30s", "run: [solve, {scratch}/out]", 9, None),
+    ("timeout: 30s", "run: prepare && solve", 9, "run"),
+    ("timeout: 30s", "run: solve >out", 9, "run"),
+    ("timeout: 30s", "run: |\n      prepare\n      solve", 9, "run"),
+    ("timeout: 30s", "timeout: \x01", 9, None),
+    ("[0.9, 0.99]", "0.9", 8, "matrix"),
+    ("    kind: sparse-matmul\n", "", 5, "kind"),
+    ("[64, 64]", "[64]", 7, "params.shape"),
+    ("threshold: 7%", "threads: 0", 3, "defaults.threads"),
+]
+
+
+@pytest.mark.parametrize(("old", "new", "line", "key"), MISTAKES)
+def test_a_mistake_is_named_with_its_file_line_and_key(load, old, new, line, key):
+    error = refusal(load, CLEAN.replace(old, new))
+    assert (error.file, error.line, error.key) == ("configs/w.yaml", line, key)
+
+
+def test_each_mistake_says_its_own_fix(load):
+    said = (f"{old!a} -> {new!a}\n  {refusal(load, CLEAN.replace(old, new))}" for old, new, _, _ in MISTAKES)
+    assert_golden("mistakes", *said)
+
+
+def test_a_file_of_ours_that_is_not_unicode_is_never_skipped(load):
+    files = [
+        CLEAN.encode("latin-1"),
+        CLEAN.replace("regressgate:", "regressgate\xa0:").encode("latin-1"),
+        CLEAN.encode("utf-16")[:-1],
+        CLEAN.encode("utf-32")[:-1],
+    ]
+    errors = [refusal(load, raw) for raw in files]
+    assert [error.line for error in errors] == [10, 1, 13, 13]
+    assert_golden("not-unicode", *errors)
 
 
 def test_a_command_on_continued_lines_may_quote_what_a_shell_would_read(load):
@@ -143,13 +180,17 @@ def test_a_default_that_is_spelt_out_leaves_the_baseline_valid(load):
 
 def test_an_id_in_two_files_names_both(load):
     load(CLEAN, "a.yaml")
-    with pytest.raises(RegressgateError, match=r"configs/b.yaml:5: duplicate id .* also at configs/a.yaml:5"):
-        load(CLEAN, "b.yaml")
+    error = refusal(load, CLEAN, "b.yaml")
+    assert (error.file, error.line) == ("configs/b.yaml", 5)
+    assert "configs/a.yaml:5" in error.problem
+    assert_golden("duplicate-id", error)
 
 
 def test_other_tools_yaml_is_left_alone(load):
     load("model: {{ jinja }}\n\t: [", "hydra.yaml")
     load(b"\xff\x00\x9c", "binary.yaml")
+    load("job: café regressgate\n\t: [".encode("latin-1"), "latin-1.yaml")
+    load("# regressgate: 1\njob: [".encode("utf-16")[:-1], "cut.yaml")
     catalog = load(CLEAN.replace("regressgate: 1\n", ""))
     assert catalog.workloads == ()
     assert catalog.notes == (
@@ -159,29 +200,30 @@ def test_other_tools_yaml_is_left_alone(load):
 
 def test_an_alias_bomb_is_refused(load):
     levels = "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
-    with pytest.raises(RegressgateError, match="200,000 values"):
-        load(f"regressgate: 1\nx-0: &a0 [1]\n{levels}workloads: {{}}")
+    assert_golden("alias-bomb", refusal(load, f"regressgate: 1\nx-0: &a0 [1]\n{levels}workloads: {{}}"))
 
 
 def test_a_huge_matrix_is_refused(load):
     axes = ", ".join(f"p{n}: {list(range(50))}" for n in range(8))
-    with pytest.raises(RegressgateError, match=r"1,?000"):
-        load(f"regressgate: 1\nworkloads:\n  w: {{kind: python, factory: 'a:b', matrix: {{{axes}}}}}")
+    text = f"regressgate: 1\nworkloads:\n  w: {{kind: python, factory: 'a:b', matrix: {{{axes}}}}}"
+    error = refusal(load, text)
+    assert (error.line, error.key) == (3, "matrix")
+    assert_golden("huge-matrix", error)
 
 
 def test_workloads_are_selected_by_id_matrix_or_pattern(load):
     catalog = load(CLEAN)
     assert [len(catalog.select([name])) for name in ("spmm[sparsity=0.9]", "spmm", "caf*")] == [1, 2, 1]
-    with pytest.raises(RegressgateError, match=r"There is no workload 'cafe run'\. Did you mean 'café run'"):
-        catalog.select(["cafe run"])
+    assert_golden("unknown-id", refusal(catalog.select, ["cafe run"], kind=RegressgateError))
 
 
 def test_set_overrides_are_validated_like_the_file(load, tmp_path):
     mps = load(CLEAN).workloads[2]
     changed = with_values(Project.at(tmp_path), mps, ["bond=256", "threads=2"])
     assert (changed.params.bond, changed.threads) == (256, 2)
-    with pytest.raises(RegressgateError, match=r"--set: .*Did you mean 'bond'"):
-        with_values(Project.at(tmp_path), mps, ["bnod=256"])
+    error = refusal(with_values, Project.at(tmp_path), mps, ["bnod=256"])
+    assert (error.file, error.key) == (None, "params.bnod")
+    assert_golden("set", error)
 
 
 def test_thresholds_do_not_make_a_baseline_stale_and_params_do(load):

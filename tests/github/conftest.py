@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from tests.github.fake_github import FakeGitHub
 from tests.github.gitea import reserved_port, start_gitea
+from tests.golden import expected
 
 
 def need(what, found):
@@ -61,3 +63,15 @@ def job(monkeypatch, tmp_path):
             monkeypatch.setenv(name, str(value))
 
     return start
+
+
+@pytest.fixture
+def assert_golden(tmp_path):
+    """Holds a message to its file in golden/, without the commit ids and paths that differ between runs."""
+
+    def check(name, message):
+        text = re.sub(r"\b([0-9a-f]{40}|[0-9a-f]{10})\b", "COMMIT", str(message).strip()) + "\n"
+        text = text.replace(str(tmp_path), "TMP")
+        assert text == expected(Path(__file__).with_name("golden") / f"{name}.txt", text)
+
+    return check

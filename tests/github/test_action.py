@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from regressgate.github.body import Marker
+from regressgate.github.body import Marker, read_marker
 from regressgate.store.reports import save_report
 from tests.github.fake_github import TOKEN, pull_request_event, workflow_run_event
 from tests.github.repositories import commit, git, merge_for_pull_request, shallow_checkout
 from tests.github.runner import run_action
-from tests.report.examples import HEAD, passing, regressed, report_of
+from tests.report.examples import HEAD, Rendered, passing, regressed, report_of
 
 CONFIG = """\
 regressgate: 1
@@ -110,7 +110,8 @@ def test_a_slower_pull_request_is_reported_everywhere_and_only_then_fails(action
     for text in (outcome.summary, *github.bodies()):
         assert "regressgate failed: 1 regressed" in text
         assert "`threshold` from 20% to 25%" in text
-    assert f"For commit {head}" in github.bodies()[0]
+    assert read_marker(github.bodies()[0]).commit == head
+    assert head in Rendered(github.bodies()[0]).prose
     assert TOKEN not in outcome.log
     assert git(clone, "status", "--porcelain", "--untracked-files=no") == ""
     installed = [
@@ -174,10 +175,11 @@ def test_shards_become_one_verdict_and_one_comment(action, github, tmp_path, sha
     ("name", "value"),
     [("task", "gates"), ("name", "a/b"), ("shard", "2"), ("strict", "yes"), ("comment", "no")],
 )
-def test_a_bad_input_is_named_before_anything_runs(action, name, value):
+def test_a_bad_input_is_named_before_anything_runs(action, name, value, assert_golden):
     outcome = action({}, **{name: value})
     assert outcome.steps == {"Install regressgate": "failure"}
-    assert f"The input '{name}' must be" in outcome.log
+    assert f"'{name}'" in outcome.log
+    assert_golden(f"bad-input-{name}", next(line for line in outcome.log.splitlines() if f"'{name}'" in line))
 
 
 def test_on_a_pull_request_the_comment_task_only_withdraws_the_last_verdict(action, github):
@@ -188,4 +190,4 @@ def test_on_a_pull_request_the_comment_task_only_withdraws_the_last_verdict(acti
 
     assert outcome.steps == {"Install regressgate": "success", "Withdraw the last verdict": "success"}
     [body] = github.bodies()
-    assert "no verdict yet" in body, outcome.log
+    assert read_marker(body).state == "running", outcome.log

@@ -35,7 +35,9 @@ def test_a_run_is_pushed_to_the_history_branch_though_main_has_moved_on(action, 
     assert (run.commit, run.subject, run.machine) == (measured, "Change model.py", "cpu A")
 
 
-def test_a_pull_requests_run_is_refused(action):  # noqa: F811
+def test_a_pull_requests_run_is_refused(action, assert_golden):  # noqa: F811
     outcome = action(finished("pull_request"), task="history")
     assert outcome.failed
-    assert "is not history" in outcome.log
+    assert_golden(
+        "not-history", next(line for line in outcome.log.splitlines() if line.startswith("::error"))
+    )

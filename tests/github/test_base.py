@@ -1,10 +1,14 @@
 """Which commit a change is paired with, starting from a clone of depth one."""
 
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from regressgate.cli import main
+from regressgate.git.commands import GitError
+from regressgate.github.base import fetch_revision
 from tests.github.fake_github import pull_request_event
 from tests.github.repositories import commit, git, merge_for_pull_request, shallow_checkout
 
@@ -75,8 +79,10 @@ def test_a_run_after_the_pull_request_was_merged_is_not_paired_with_itself(histo
     assert base(history.second, pull_request_event(history.second, base_sha=history.theirs)) == history.fork
 
 
-def test_a_checkout_without_the_change_is_refused(history, base):
-    assert "does not hold the pull request's head" in base(history.theirs, pull_request_event(history.second))
+def test_a_checkout_without_the_change_is_refused(history, base, assert_golden):
+    said = base(history.theirs, pull_request_event(history.second))
+    assert history.second[:10] in said
+    assert_golden("wrong-checkout", said)
 
 
 def test_a_push_to_main_pairs_with_where_main_was(history, base):
@@ -109,8 +115,12 @@ def test_a_named_revision_is_fetched(history, base, against, expected):
     assert base(history.second, {}, against) == getattr(history, expected)
 
 
-def test_a_revision_that_does_not_exist_is_named(history, base):
-    assert "Cannot fetch 'no-such-branch'" in base(history.second, {}, "no-such-branch")
+def test_a_revision_that_does_not_exist_is_named(history, base, assert_golden):
+    said = base(history.second, {}, "no-such-branch")
+    assert_golden("cannot-fetch", re.sub("fatal: .*", "...", said))  # git's own words vary
+    with pytest.raises(GitError) as caught:
+        fetch_revision(Path.cwd(), "no-such-branch")
+    assert caught.value.command == "fetch"
 
 
 def test_replaying_baselines_gets_the_whole_history(history, base, tmp_path):
@@ -119,15 +129,17 @@ def test_replaying_baselines_gets_the_whole_history(history, base, tmp_path):
 
 
 @pytest.mark.parametrize("against", ["stored", "@baseline", "HEAD~1"])
-def test_the_target_branch_is_never_judged_in_place_of_the_change(history, base, monkeypatch, against):
+def test_the_target_branch_is_never_judged_in_place_of_the_change(
+    history, base, monkeypatch, against, assert_golden
+):
     monkeypatch.setenv("GITHUB_EVENT_NAME", "pull_request_target")
     event = pull_request_event(history.second)
-    assert "does not hold the pull request's head" in base(history.theirs, event, against)
+    assert_golden("wrong-checkout", base(history.theirs, event, against))
 
 
-def test_a_commit_compared_with_itself_earns_a_warning(history, monkeypatch, capsys):
+def test_a_commit_compared_with_itself_earns_a_warning(history, monkeypatch, capsys, assert_golden):
     monkeypatch.chdir(history.origin)
     assert main(["action", "base", "--against=main"]) == 0
     out, err = capsys.readouterr()
     assert out.strip() == history.theirs
-    assert err.startswith("::warning title=regressgate::'main' is the checked-out commit")
+    assert_golden("compared-with-itself", err)

@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from regressgate.cli import main
+from regressgate.github.body import Draft, read_marker, render_body
+from regressgate.github.event import Run
 from regressgate.model.report import Comparison
 from regressgate.store.reports import save_report
 from tests.github.fake_github import TOKEN, Fault, pull_request_event, workflow_run_event
@@ -14,6 +16,26 @@ from tests.report.examples import Rendered, huge, passing, regressed, report_of
 
 OLD, NEW, NEWEST = "a" * 40, "b" * 40, "c" * 40
 PASS, FAIL = report_of(passing()), report_of(regressed())
+
+
+def shows(body):
+    """The state that a comment is in, and the commit that it is for, which a reader must see too."""
+    marker = read_marker(body)
+    assert marker.commit in Rendered(body).prose
+    return marker.state, marker.commit
+
+
+def test_the_words_around_the_report(assert_golden, monkeypatch):
+    monkeypatch.setattr("regressgate.github.body.render_markdown", lambda report, limit: "REPORT\n")
+    run = Run("abc", 10, url="https://example.com/runs/10")
+    bodies = [
+        render_body(Draft("regressgate", run, None, running=True)),
+        render_body(Draft("regressgate", run, None)),
+        render_body(Draft("cpu", run, PASS)),
+        render_body(Draft("regressgate", run, PASS), newest_commit="def"),
+        render_body(Draft("regressgate", replace(run, conclusion="failure"), PASS)),
+    ]
+    assert_golden("bodies", "\n".join(bodies))
 
 
 @pytest.fixture
@@ -37,7 +59,7 @@ def test_it_finds_its_comment_on_the_third_page_and_edits_it(github, comment):
     assert comment(FAIL) == comment(PASS) == 0
     [body] = github.bodies()
     assert "regressgate passed" in body
-    assert f"For commit {NEW}" in body
+    assert shows(body) == ("judged", NEW)
     assert (github.count("POST"), github.count("PATCH")) == (1, 1)
 
 
@@ -84,11 +106,13 @@ def test_a_late_run_for_an_older_commit_does_not_overwrite_a_newer_verdict(githu
 
 def test_a_verdict_for_an_older_commit_says_so_until_the_newer_one_arrives(github, comment):
     comment(PASS, commit=OLD, run_id=11)
-    assert f"moved on to {NEW}" in github.bodies()[0]
+    assert shows(github.bodies()[0]) == ("judged", OLD)
+    assert NEW in Rendered(github.bodies()[0]).prose
     comment(FAIL, run_id=10)  # the head decides, as after a forced push back
     [body] = github.bodies()
     assert "regressgate failed" in body
-    assert "Out of date" not in body
+    assert shows(body) == ("judged", NEW)
+    assert "blockquote" not in Rendered(body).tags
 
 
 @pytest.mark.parametrize(
@@ -102,8 +126,7 @@ def test_an_unfinished_run_leaves_neither_a_failure_nor_the_old_pass(
     comment(PASS, commit=OLD, run_id=9)
     assert comment(report, *options) == status
     [body] = github.bodies()
-    assert "no verdict" in body
-    assert NEW in body
+    assert shows(body) == ("running" if options else "stopped", NEW)
     assert "passed" not in body
     assert "failed" not in body
 
@@ -112,7 +135,7 @@ def test_a_slow_start_notice_does_not_replace_its_own_runs_outcome(github, comme
     comment(PASS, commit=OLD, run_id=9)
     comment(None)
     comment(None, "--running")
-    assert "did not finish" in github.bodies()[0]
+    assert shows(github.bodies()[0]) == ("stopped", NEW)
     comment(FAIL)
     comment(None, "--running")
     assert "regressgate failed" in github.bodies()[0]
@@ -154,25 +177,25 @@ def test_a_forks_pull_request_is_found_from_the_events_commit(github, comment):
     comment(replace(FAIL, passed=True, head_commit=OLD), event=workflow_run_event(NEW))
     assert [number for number, _ in github.comments] == [8]
     assert "regressgate failed" in github.bodies(8)[0]  # whatever the artifact claims
-    assert f"For commit {NEW}" in github.bodies(8)[0]
+    assert shows(github.bodies(8)[0]) == ("judged", NEW)
 
     comment(PASS, event=workflow_run_event(OLD, conclusion="success"))
     assert "regressgate failed" in github.bodies(8)[0]
 
 
-@pytest.mark.parametrize(
-    ("conclusion", "text"), [("failure", "did not succeed"), ("cancelled", "no verdict")]
-)
-def test_a_forks_passing_report_is_held_against_how_its_run_ended(github, comment, conclusion, text):
+@pytest.mark.parametrize(("conclusion", "state"), [("failure", "judged"), ("cancelled", "stopped")])
+def test_a_forks_passing_report_is_held_against_how_its_run_ended(github, comment, conclusion, state):
     github.add_pull(NEW, 8, head="visitor/models")
     comment(PASS, event=workflow_run_event(NEW, conclusion=conclusion))
-    assert text in github.bodies(8)[0]
+    [body] = github.bodies(8)
+    assert shows(body) == (state, NEW)
+    assert (conclusion in Rendered(body).prose) == (state == "judged")
 
 
-def test_a_read_only_token_is_a_warning_that_names_the_permission(github, comment, capsys):
+def test_a_read_only_token_is_a_warning_that_names_the_permission(github, comment, capsys, assert_golden):
     github.can_write = False
     assert comment(FAIL) == 0
-    assert "`pull-requests: write`" in capsys.readouterr().err
+    assert_golden("read-only-token", capsys.readouterr().err)
     assert github.count("POST") == 1
 
 
@@ -223,9 +246,9 @@ def test_a_dry_run_prints_the_comment_and_imports_only_the_light_dependencies(tm
 def test_on_one_commit_the_latest_run_has_the_comment(github, comment):
     comment(PASS, run_id=10)
     comment(None, "--running", run_id=11)
-    assert "no verdict yet" in github.bodies()[0]
+    assert shows(github.bodies()[0]) == ("running", NEW)
     comment(PASS, run_id=10)
-    assert "no verdict yet" in github.bodies()[0]
+    assert shows(github.bodies()[0]) == ("running", NEW)
     comment(FAIL, run_id=11)
     comment(PASS, run_id=10)
     [body] = github.bodies()
@@ -235,7 +258,7 @@ def test_on_one_commit_the_latest_run_has_the_comment(github, comment):
 def test_out_of_date_stands_above_the_verdict(github, comment):
     comment(PASS, commit=OLD)
     page = Rendered(github.bodies()[0])
-    assert page.prose.index("Out of date") < page.prose.index("regressgate passed")
+    assert page.prose.index(NEW) < page.prose.index("regressgate passed")
     assert "h3" in page.tags
 
 
@@ -245,7 +268,7 @@ def test_a_failed_run_needs_attention_and_says_so_above_its_passing_report(githu
     assert github.bodies(8) == []
     comment(PASS, "--create", "attention", event=workflow_run_event(NEW, conclusion="failure"))
     [body] = github.bodies(8)
-    assert body.index("did not succeed") < body.index("regressgate passed")
+    assert body.index("failure") < body.index("regressgate passed")
 
 
 def test_an_app_that_cannot_ask_for_its_name_still_keeps_one_comment(github, comment):
@@ -275,7 +298,10 @@ def test_a_server_that_says_little_still_gets_one_comment(github, comment, monke
 
 
 @pytest.mark.parametrize(("name", "value"), [("SSL_CERT_FILE", "gone.pem"), ("all_proxy", "ftp://127.0.0.1")])
-def test_network_settings_that_cannot_be_used_are_a_warning(comment, capsys, monkeypatch, name, value):
+def test_network_settings_that_cannot_be_used_are_a_warning(
+    comment, capsys, monkeypatch, name, value, assert_golden
+):
     monkeypatch.setenv(name, value)
     assert comment(PASS) == 0
-    assert "not posted. Check the job's proxy variables and SSL_CERT_FILE" in capsys.readouterr().err
+    ours = capsys.readouterr().err.split(": ")[:3]  # the rest is httpx's
+    assert_golden("network-settings", ": ".join(ours))

@@ -1,10 +1,11 @@
 """The whole flow against a real server."""
 
 from regressgate.cli import main
+from regressgate.github.body import read_marker
 from regressgate.store.reports import save_report
 from tests.github.fake_github import workflow_run_event
 from tests.github.repositories import commit, git
-from tests.report.examples import passing, regressed, report_of
+from tests.report.examples import Rendered, passing, regressed, report_of
 
 
 def comments(gitea, repository, number):
@@ -50,10 +51,13 @@ def test_a_forks_pull_request_gets_its_comment(gitea, job, tmp_path):
     job(gitea.variables("gate", repository), workflow_run_event(head, head=fork))
     assert main(["comment", str(tmp_path)]) == 0
     [comment] = comments(gitea, repository, 1)
-    assert f"For commit {head}" in comment["body"]
+    assert read_marker(comment["body"]).commit == head
+    assert head in Rendered(comment["body"]).prose
 
 
-def test_new_baselines_and_nothing_else_become_a_pull_request(gitea, job, tmp_path, monkeypatch, capsys):
+def test_new_baselines_and_nothing_else_become_a_pull_request(
+    gitea, job, tmp_path, monkeypatch, capsys, assert_golden
+):
     repository = gitea.api("gate", "POST", "/user/repos", name="refreshed")["full_name"]
     clone = tmp_path / "clone"
     git(tmp_path, "init", "--initial-branch=main", clone)
@@ -64,7 +68,7 @@ def test_new_baselines_and_nothing_else_become_a_pull_request(gitea, job, tmp_pa
     monkeypatch.chdir(clone)
     job(gitea.variables("gate", repository), {}, GITHUB_REF="refs/heads/main", GITHUB_RUN_ID=5)
     assert main(["action", "propose"]) == 0
-    assert "did not change" in capsys.readouterr().out
+    assert_golden("nothing-to-propose", capsys.readouterr().out)
 
     (clone / "baselines/gone.json").unlink()
     (clone / "baselines/mlp.json").write_text('{"format": 1}')

@@ -50,10 +50,10 @@ def test_a_fault_is_waited_out_as_the_server_asks(github, client, waits, fault, 
     assert len(github.bodies()) == 1
 
 
-def test_an_edit_is_tried_again(github, client, waits):
+def test_an_edit_is_tried_again(github, client, waits, assert_golden):
     post_comment(replace(DRAFT, running=True), EVENT, client)
     github.faults.append(Fault("PATCH", 502))
-    assert "edited the comment" in post_comment(DRAFT, EVENT, client)
+    assert_golden("edited", post_comment(DRAFT, EVENT, client))
     assert waits == [1]
     assert "regressgate passed" in github.bodies()[0]
 
@@ -91,7 +91,9 @@ def test_a_post_that_worked_though_it_timed_out_is_not_repeated(github, client, 
 
 
 @pytest.mark.parametrize("method", ["GET", "POST", "PATCH"])
-def test_a_verdict_for_a_commit_pushed_during_a_wait_is_not_overwritten(github, client, method):
+def test_a_verdict_for_a_commit_pushed_during_a_wait_is_not_overwritten(
+    github, client, method, assert_golden
+):
     def push_and_judge(seconds):
         github.add_pull("b" * 40)
         post_comment(Draft("regressgate", Run("b" * 40, 2), report_of(regressed())), EVENT, client)
@@ -100,7 +102,7 @@ def test_a_verdict_for_a_commit_pushed_during_a_wait_is_not_overwritten(github, 
         post_comment(replace(DRAFT, running=True), EVENT, client)
     github.faults.append(Fault(method, 429))
     with closing(Client(github.variables, sleep=push_and_judge)) as waiting:
-        assert "holds a newer verdict" in post_comment(DRAFT, EVENT, waiting)
+        assert_golden("overtaken", post_comment(DRAFT, EVENT, waiting))
     [body] = github.bodies()
     assert "regressgate failed" in body
 
@@ -118,18 +120,30 @@ def test_a_pull_request_is_not_opened_twice(github, client):
 
 
 @pytest.mark.parametrize("method", ["GET", "POST"])
-def test_it_gives_up_on_a_server_that_stays_down(github, client, waits, method):
+def test_it_gives_up_on_a_server_that_stays_down(github, client, waits, method, assert_golden):
     github.faults += [Fault(method, 503) for _ in range(20)]
-    with pytest.raises(ApiError, match=r"503.*Gave up"):
+    with pytest.raises(ApiError) as failure:
         post_comment(DRAFT, EVENT, client)
+    assert failure.value.status is None
+    assert_golden(f"server-down-{method.lower()}", failure.value)
     assert github.count(method) == ATTEMPTS
     assert waits == [1, 2, 4, 8]
 
 
 @pytest.mark.parametrize("seconds", [100, 3600])
-def test_it_gives_up_on_a_rate_limit_that_outlasts_its_patience(github, client, waits, seconds):
+def test_it_gives_up_on_a_rate_limit_that_outlasts_its_patience(
+    github, client, waits, seconds, assert_golden
+):
     github.faults += [Fault("POST", 403, {"Retry-After": seconds}) for _ in range(20)]
-    with pytest.raises(ApiError, match="Gave up") as failure:
+    with pytest.raises(ApiError) as failure:
         post_comment(DRAFT, EVENT, client)
     assert sum(waits) <= PATIENCE_S
-    assert "permission" not in str(failure.value)
+    assert failure.value.status is None  # not 403, which would be taken for a missing permission
+    assert_golden(f"rate-limit-{seconds}", failure.value)
+
+
+def test_a_refusal_is_not_tried_again_and_keeps_its_status(github, client, waits):
+    github.can_write = False
+    with pytest.raises(ApiError) as failure:
+        post_comment(DRAFT, EVENT, client)
+    assert (failure.value.status, waits) == (403, [])

@@ -130,21 +130,28 @@ def test_an_install_from_a_clone_is_named_by_its_remote_once_it_is_pushed(projec
 
 
 @pytest.mark.parametrize("origin", [None, {"url": "https://example.com/a/b", "vcs_info": {"commit_id": SHA}}])
-def test_an_unknown_address_is_asked_for_and_nothing_is_written(project, installed_from, capsys, origin):
+def test_an_unknown_address_is_asked_for_and_nothing_is_written(
+    project, installed_from, capsys, origin, assert_golden
+):
     installed_from(origin)
     assert main(["init", "--github"]) == 2
-    assert "--action OWNER/REPO@REF" in capsys.readouterr().err
+    assert_golden("unknown-address", capsys.readouterr().err)
     assert [path.name for path in project.iterdir()] == [".git"]
 
 
-def test_annotations_keep_to_ten_a_level_and_count_the_rest():
+def test_annotations_keep_to_ten_a_level_and_count_the_rest(assert_golden):
     slower = [regressed(f"model-{number}", by=0.1 + number / 100) for number in range(30)]
     lines = annotations(
         report_of(*slower, *(Comparison(id=f"new-{n}", verdict="new") for n in range(10))), "ml"
     )
     assert [line.split()[0] for line in lines] == ["::error"] * 10 + ["::warning"] * 10
     assert lines[0].startswith("::error title=model-29%3A regressed,file=ml/configs/models.yaml,line=12::")
-    assert "And 21 more" in lines[9]
+    assert_golden("more-annotations", lines[9])
+
+
+def test_the_workflow_for_shards_in_a_subfolder(assert_golden):
+    setup = Setup(action=LOCAL_ACTION, branch="on", python="3.10", directory="ml: models", shards=2)
+    assert_golden("sharded-workflow", render_workflows(setup)["regressgate.yml"])
 
 
 def rendered_jobs(shards):

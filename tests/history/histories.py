@@ -4,9 +4,11 @@ import hashlib
 import math
 import random
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from regressgate.history.model import Measured, Reading, RecordedRun
 from regressgate.history.timelines import timelines
+from tests.golden import expected
 
 OPS = {"aten::addmm": 4e6, "aten::bmm": 2e6, "aten::gelu": 1e6, "aten::add": 5e5}
 _PAIR_NOISE, _T_AT_8_PAIRS = 0.008, 2.571
@@ -53,3 +55,7 @@ def marks(runs):
     """By row, for the one workload and hardware."""
     [timeline] = timelines(runs)
     return {series.name: series.trend.marks for series in timeline.series if series.trend.marks}
+
+
+def assert_golden(name, text):
+    assert text == expected(Path(__file__).with_name("golden") / f"{name}.txt", text)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regressgate.cli import main
 from regressgate.history.store import add_run
-from tests.history.histories import commit_id, history, step
+from tests.history.histories import assert_golden, commit_id, history, step
 from tests.report.html.test_page import CONTRAST, browser, visit  # noqa: F401
 
 HOSTILE = '</title></svg><img src="x"><script>alert(1)</script>\x1b[31m\n::error::boom'
@@ -24,7 +24,7 @@ def test_the_page_shows_the_marks_and_keeps_users_text_as_text(visit, tmp_path, 
     assert "\x1b" not in text
     assert "\n::error" not in text
     page = visit(tmp_path / "page.html", viewport={"width": 360, "height": 700})
-    assert page.inner_text("h1") == "History of 1 workload: 1 step, and slow creep in 1 row."
+    assert_golden("headline", page.inner_text("h1") + "\n")
     assert [page.locator(part).count() for part in ("figure", "line.step", "rect.creep")] == [5, 1, 1]
     assert page.locator("img, script").count() == 0
     assert "<script>alert(1)</script>" in page.inner_text("h2")

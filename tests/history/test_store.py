@@ -1,6 +1,7 @@
 """Recording runs in a folder and on a branch, through the command."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from regressgate.cli import main
+from regressgate.git.commands import GitError
 from regressgate.history import store as history_branch
 from regressgate.history.store import add_run, load_runs
 from regressgate.store.reports import save_report
 from tests.github.repositories import commit, git, shallow_checkout
-from tests.history.histories import commit_id, history, step
+from tests.history.histories import assert_golden, commit_id, history, step
 from tests.report.examples import AWKWARD_NAMES, passing, regressed, report_of
 
 BRANCH = "regressgate-history"
@@ -57,8 +59,19 @@ def test_real_runs_of_the_gate_are_recorded_and_their_step_is_shown(scratch):
     assert scratch.gate(against="HEAD~1").verdicts == {"wait": "regressed"}
     assert scratch.cli("history", "--record", "regressgate-report").status == 0
     text = scratch.cli("history", "wait").stdout
-    assert f'in {before[:10]}..{slow[:10]} "Wait longer" (paired)' in text
+    assert f'{before[:10]}..{slow[:10]} "Wait longer"' in text
+    [workload] = json.loads(scratch.cli("history", "wait", "--format", "json").stdout)["workloads"]
+    [mark] = workload["series"][0]["trend"]["marks"]
+    assert (mark["after"], mark["commit"], mark["evidence"]) == (before, slow, "paired")
     assert f"regressgate bisect wait --good {before[:10]} --bad {slow[:10]}" in text
+
+
+def test_the_text_names_each_step_and_its_evidence(project, capsys):
+    for name, base in (("paired", lambda commit: commit - 1), ("stored", None)):
+        for run in history({"aten::gelu": step(15, 2)}, commits=30, name=name, base=base):
+            add_run(project / BRANCH, run)
+    assert main(["history"]) == 0
+    assert_golden("steps", capsys.readouterr().out)
 
 
 def test_recording_only_adds_and_the_same_report_is_kept_once(report, project):
@@ -99,36 +112,41 @@ def test_shards_are_recorded_each_under_its_own_hardware(report, tmp_path, capsy
 
 
 @pytest.mark.parametrize(
-    ("fields", "message"),
+    ("fields", "fault"),
     [
-        ({"dirty": True}, "belong to no commit"),
-        ({"head_commit": None}, "names no commit"),
-        ({"head_commit": "../../elsewhere"}, "names no commit"),
-        ({"mode": "traces"}, "not commits"),
-        ({"machine": "cpu A; cpu B"}, "different hardware"),
+        ({"dirty": True}, "dirty"),
+        ({"head_commit": None}, "no-commit"),
+        ({"head_commit": "../../elsewhere"}, "no-commit"),
+        ({"mode": "traces"}, "traces"),
+        ({"machine": "cpu A; cpu B"}, "mixed-hardware"),
     ],
 )
-def test_a_report_that_is_no_commits_is_refused(report, project, capsys, fields, message):
+def test_a_report_that_is_no_commits_is_refused(report, project, capsys, fields, fault):
     assert main(["history", "--record", report(**fields)]) == 2
-    assert message in capsys.readouterr().err
+    assert_golden(fault, capsys.readouterr().err.replace(str(project.parent), "TMP"))
     assert not (project / BRANCH).exists()
 
 
-def test_no_history_and_an_unknown_id_are_errors_that_say_what_to_do(report, capsys):
+def test_no_history_and_an_unknown_id_are_errors_that_say_what_to_do(report, project, capsys):
     assert main(["history"]) == 2
-    assert "--record REPORT_DIR" in capsys.readouterr().err
+    assert_golden("no-history", capsys.readouterr().err.replace(str(project.parent), "TMP"))
     main(["history", "--record", report()])
     assert main(["history", "modle"]) == 2
-    assert "Did you mean 'model'?" in capsys.readouterr().err
+    assert_golden("unknown-id", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(
     ("change", "problem"),
     [
-        (lambda text: text[:200].encode(), "it is damaged"),
-        (lambda text: text.replace('"time": ', '"time": -').encode(), "it is damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2').encode(), "Upgrade regressgate"),
-        (lambda text: text.replace("\n", "\r\n").encode("utf-16"), None),
+        (lambda text: text[:200].encode(), "damaged"),
+        (lambda text: text.replace('"time": ', '"time": -').encode(), "damaged"),
+        (lambda text: text.replace('"format": 1', '"format": 2').encode(), "newer-format"),
+        (lambda text: text.replace("Change", "Café").encode("latin-1"), "damaged"),
+        (lambda text: text.replace(' "commit"', '<<<<<<< HEAD\n "commit"').encode("utf-16"), "conflict"),
+        *(
+            (lambda text, encoding=encoding: text.replace("\n", "\r\n").encode(encoding), None)
+            for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be")
+        ),
     ],
 )
 def test_one_unreadable_file_is_named_and_the_rest_are_shown(project, capsys, change, problem):
@@ -139,7 +157,10 @@ def test_one_unreadable_file_is_named_and_the_rest_are_shown(project, capsys, ch
     (path.parent / "notes.json").write_text("not ours")
     document = shown(capsys)
     assert len(document["workloads"][0]["commits"]) == (2 if problem else 3)
-    assert [path.name in note and problem in note for note in document["notes"]] == [True] * bool(problem)
+    assert len(document["notes"]) == bool(problem)
+    for note in document["notes"]:
+        without_parsers_words = re.sub(r"(damaged): .*\. ", r"\1: ... ", note)
+        assert_golden(problem, without_parsers_words.replace(str(path), "FILE") + "\n")
 
 
 def test_the_first_format_still_loads(project, capsys):
@@ -196,7 +217,7 @@ def test_a_branch_that_holds_code_is_never_written_to(report, project, clones, m
     folder = report()
     monkeypatch.chdir(clones[0])
     assert main(["history", "--record", folder, "--branch", "release"]) == 2
-    assert "holds other files" in capsys.readouterr().err
+    assert_golden("branch-in-use", capsys.readouterr().err)
     assert git(project, "rev-parse", "release") == git(project, "rev-parse", "main")
 
 
@@ -208,4 +229,7 @@ def test_a_push_that_is_refused_is_an_error(report, project, clones, monkeypatch
     folder = report(head_commit=commit_id(1))
     monkeypatch.chdir(clones[0])
     assert main(["history", "--record", folder, "--branch", BRANCH]) == 2
-    assert "contents: write" in capsys.readouterr().err
+    assert_golden("push-refused", capsys.readouterr().err.splitlines(keepends=True)[-1])
+    with pytest.raises(GitError) as caught:
+        history_branch.push_runs(clones[0], BRANCH, history(commits=1))
+    assert caught.value.command == "push"

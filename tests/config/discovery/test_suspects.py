@@ -51,7 +51,8 @@ def suspects(project):
         },
         {"test_a.py": "def test_it(\n    size,\n    benchmark\n):\n    1 +"},
         {"test_a.py": BENCHMARK.replace("\n", "\r\n").encode("utf-8-sig")},
-        {"test_a.py": BENCHMARK.encode("utf-16")},
+        *({"test_a.py": BENCHMARK.encode(encoding)} for encoding in ("utf-16", "utf-16-le", "utf-32")),
+        {"test_a.py": "# coding: latin-1\nfrom it import *\né = 1".encode("latin-1"), "it.py": BENCHMARK},
     ],
 )
 def test_every_way_to_the_fixture_is_followed(tmp_path, files):
@@ -106,7 +107,7 @@ def test_the_search_follows_the_settings_and_the_command_line(tmp_path):
 
 
 def test_a_misspelt_folder_is_an_error(tmp_path):
-    with pytest.raises(RegressgateError, match="regressgate_benchmarks: there is no prf"):
+    with pytest.raises(RegressgateError, match=r"regressgate_benchmarks\b.*\bprf\b"):
         suspects(project_of(tmp_path, {"pytest.ini": "[pytest]\nregressgate_benchmarks = prf"}))
 
 
