@@ -83,8 +83,7 @@ def explain(judgement: Judgement, base: Seen, head: Seen) -> list[Explanation]:
         groups[key].append((difference, blame))
 
     def rank(group: list[tuple[Difference, Blame | None]]) -> float:
-        distance = min((blame.distance for _, blame in group if blame), default=None)
-        start = 1 if distance is None else 4 if distance < FEEDS else 2
+        start = max((4 if blame.distance < FEEDS else 2 for _, blame in group if blame), default=1)
         return start * sum(weight(difference) for difference, _ in group)
 
     ranked = sorted(groups.values(), key=rank, reverse=True)[:_MOST_EXPLANATIONS]

@@ -16,7 +16,7 @@ _NOTABLE_BYTES = 64 << 10
 def describe(explanation: Explanation) -> Cause:
     """Its line is the touched one where there is one, and otherwise the one that issues the calls."""
     lead, blame = explanation.lead, explanation.blame
-    spot = blame.edit if blame else lead.place.stack[0] if lead.place.stack else None
+    spot = blame.edit if blame else next(iter(lead.place.stack), None)
     sentences = (_what(explanation), _touched(explanation), _with_it(explanation))
     return Cause(
         op=lead.op,
@@ -47,7 +47,7 @@ def _what(explanation: Explanation) -> str:
         head.append(f"{units.quantity(lead.size_bytes, 'bytes', signed=True)} allocated")
     if lead.by_sums:
         return f"{', '.join(head)}: {_by_sums(lead)}" + (f", mostly at {where}" if where else "")
-    link = "in" if lead.place.node else "from" if lead.kind == "calls" else "at"
+    link = "in" if lead.place.node else {"calls": "from"}.get(lead.kind, "at")
     return f"{', '.join(head)}: {_change(explanation)}" + (f" {link} {where}" if where else "")
 
 
@@ -82,7 +82,9 @@ def _by_sums(lead: Difference) -> str:
     if lead.kind == "size":
         sizes = (units.quantity(size, step.metric.unit) for size in (step.base, step.head))
         return f"larger inputs, {' -> '.join(sizes)}"
-    return "more allocation" if lead.kind == "allocation" else "more calls" if step.base else "a new op"
+    if lead.kind == "allocation":
+        return "more allocation"
+    return "more calls" if step.base else "a new op"
 
 
 def _where(explanation: Explanation) -> str:

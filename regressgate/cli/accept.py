@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 from regressgate.cli import PASSED
-from regressgate.config.project import find_project
-from regressgate.config.quantities import parse_percent
+from regressgate.config.quantities import flag_percent
 from regressgate.gate.accept import limits_from_report, record_acceptance
-from regressgate.gate.context import declared_workloads
+from regressgate.gate.context import find_workloads
 from regressgate.gate.publish import DEFAULT_FOLDER
 from regressgate.model.acceptance import Limits
 from regressgate.model.errors import RegressgateError
@@ -17,19 +16,18 @@ from regressgate.store.reports import REPORT_FILE, load_report
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="a workload, or the name of a whole matrix")
-    parser.add_argument(
-        "--reason", required=True, metavar="TEXT", help="why it is worth it; reviewers see this"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("id", metavar="ID", help="a workload, or the name of a whole matrix")
+    add("--reason", required=True, metavar="TEXT", help="why it is worth it; reviewers see this")
+    add(
         "--from",
         dest="report",
         type=Path,
         metavar="REPORT_DIR",
         help=f"take the size from this report (default: the last one, in {DEFAULT_FOLDER}/)",
     )
-    parser.add_argument("--up-to", metavar="PERCENT", help="accept this much on any op, group or total")
-    parser.add_argument(
+    add("--up-to", metavar="PERCENT", help="accept this much on any op, group or total")
+    add(
         "--op",
         action="append",
         default=[],
@@ -44,8 +42,7 @@ def run(args: argparse.Namespace) -> int:
     given = _given_limits(args.up_to, args.op)
     if given and args.report:
         raise RegressgateError("--from gives the size, and so do --up-to and --op. Use one or the other.")
-    project = find_project().also_searching([args.id])
-    catalog = declared_workloads(project)
+    project, catalog = find_workloads([args.id])
     ids = [workload.id for workload in catalog.select([args.id])]
     if given:
         limits = dict.fromkeys(ids, given)
@@ -70,14 +67,7 @@ def _given_limits(up_to: str | None, ops: list[str]) -> Limits | None:
         name, _, size = rule.rpartition("=")
         if not name:
             raise RegressgateError(f"--op '{rule}' needs a name and a size. Write it like aten::addmm=40%.")
-        rows[name] = _percent("--op", size)
+        rows[name] = flag_percent("--op", size)
     if up_to is None:
         return Limits(rows=rows) if rows else None
-    return Limits(_percent("--up-to", up_to), rows)
-
-
-def _percent(flag: str, text: str) -> float:
-    try:
-        return parse_percent(text)
-    except RegressgateError as error:
-        raise RegressgateError(f"{flag}: {error}") from None
+    return Limits(flag_percent("--up-to", up_to), rows)

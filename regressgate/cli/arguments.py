@@ -36,20 +36,13 @@ def formatted(report: Report, style: str) -> str:
 
 
 def add_trace_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=("table", "markdown", "json", "csv"), default="table")
-    parser.add_argument(
-        "--by", choices=GROUPINGS, help="group the rows; on a GPU trace, sum kernel time by what launched it"
-    )
-    parser.add_argument(
-        "--warmup", type=natural, default=0, metavar="N", help="leave out the first N iterations"
-    )
-    parser.add_argument("--step", metavar="NAME", help="the range that marks one iteration; * and ? are wild")
-    parser.add_argument(
-        "--rows",
-        type=natural,
-        metavar="N",
-        help=f"show N rows, or with 0 all (default: {USUAL_ROWS} in a table, all in JSON and CSV)",
-    )
+    add = parser.add_argument
+    add_format(parser)
+    add("--by", choices=GROUPINGS, help="group the rows; on a GPU trace, sum kernel time by what launched it")
+    add("--warmup", type=natural, default=0, metavar="N", help="leave out the first N iterations")
+    add("--step", metavar="NAME", help="the range that marks one iteration; * and ? are wild")
+    usual = f"{USUAL_ROWS} in a table, all in JSON and CSV"
+    add("--rows", type=natural, metavar="N", help=f"show N rows, or with 0 all (default: {usual})")
 
 
 def natural(text: str) -> int:

@@ -22,20 +22,19 @@ _LARGEST_REPORT_BYTES = 200 * 2**20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="REPORT_DIR", help="the folder that holds report.json")
-    parser.add_argument(
-        "--name", default=DEFAULT_GATE, help="the gate's name; each gate keeps its own comment"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("folder", type=Path, metavar="REPORT_DIR", help="the folder that holds report.json")
+    add("--name", default=DEFAULT_GATE, help="the gate's name; each gate keeps its own comment")
+    add(
         "--create",
         choices=("always", "attention"),
         default="always",
         help="with `attention`, a plain pass edits an existing comment but starts none",
     )
-    parser.add_argument(
+    add(
         "--running", action="store_true", help="read no report; mark an existing comment as awaiting this run"
     )
-    parser.add_argument("--dry-run", action="store_true", help="print the comment instead of posting it")
+    add("--dry-run", action="store_true", help="print the comment instead of posting it")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -6,8 +6,7 @@ from dataclasses import replace
 from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import add_format, formatted
 from regressgate.compare.findings import Judgement
-from regressgate.config.project import find_project
-from regressgate.gate.context import declared_workloads, open_context, preflight
+from regressgate.gate.context import find_workloads, open_context, preflight
 from regressgate.gate.run import judge_pairs
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
@@ -25,8 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = find_project().also_searching([args.first, args.second])
-    catalog = declared_workloads(project)
+    project, catalog = find_workloads([args.first, args.second])
     first, second = catalog.one(args.first), catalog.one(args.second)
     with show_progress() as progress, open_context(project, progress) as context:
         preflight(context, [first, second])

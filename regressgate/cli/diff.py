@@ -5,24 +5,20 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.cli.arguments import (
-    add_trace_options,
-    positive,
-    print_json,
-    row_limit,
-    warn,
-    with_program,
-)
-from regressgate.config.quantities import parse_percent
+from regressgate.cli.arguments import add_trace_options, positive, print_json, row_limit, warn, with_program
+from regressgate.config.quantities import flag_percent
 from regressgate.gate.publish import save_page
 from regressgate.model.errors import RegressgateError
+from regressgate.model.notes import Remark
 from regressgate.model.profile import DOMAINS, Profile
 from regressgate.model.report import Report
 from regressgate.report import escape, units
+from regressgate.report.comparison import noted
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import explain
@@ -36,55 +32,22 @@ from regressgate.traces.format import UNITS
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "sides",
-        nargs="*",
-        type=Path,
-        metavar="BASE HEAD",
-        help="each a trace, a baseline or a folder of traces",
-    )
-    add(
-        "--base", nargs="+", action="extend", type=Path, metavar="FILE", help="several files, instead of BASE"
-    )
-    add(
-        "--head", nargs="+", action="extend", type=Path, metavar="FILE", help="several files, instead of HEAD"
-    )
+    files = partial(add, nargs="+", action="extend", type=Path, metavar="FILE")
+    rule = partial(add, action="append", default=[])
+    percent = partial(add, metavar="PERCENT")
+    add("sides", nargs="*", type=Path, metavar="BASE HEAD", help="each a trace, a baseline or a folder")
+    files("--base", help="several files, instead of BASE")
+    files("--head", help="several files, instead of HEAD")
     add_trace_options(parser)
-    add(
-        "--iterations",
-        metavar="N[,N]",
-        help="divide by N, the iterations after the warm-up; or base's,head's",
-    )
+    add("--iterations", metavar="N[,N]", help="divide by N, the iterations after warm-up; or base's,head's")
     add("--per", choices=get_args(Per), default="auto", help="what the figures are per")
-    add(
-        "--threshold",
-        metavar="PERCENT",
-        help="fail over this (default: 5%% with several files a side, else never)",
-    )
-    add(
-        "--op",
-        action="append",
-        default=[],
-        metavar="NAME=PERCENT",
-        help="one row's own threshold; repeatable",
-    )
-    add("--min-share", default="2%", metavar="PERCENT", help="judge smaller ops together (default: 2%%)")
+    percent("--threshold", help="fail over this (default: 5%% with several files a side, else never)")
+    rule("--op", metavar="NAME=PERCENT", help="one row's own threshold; repeatable")
+    percent("--min-share", default="2%", help="judge smaller ops together (default: 2%%)")
     add("--strict", action="store_true", help="fail on a warning too")
-    add(
-        "--only",
-        action="append",
-        default=[],
-        metavar="NAMES",
-        help="keep these rows; * and ? are wild; repeatable",
-    )
+    rule("--only", metavar="NAMES", help="keep these rows; * and ? are wild; repeatable")
     add("--domain", choices=DOMAINS, help="keep the rows of this domain")
-    add(
-        "--group",
-        action="append",
-        default=[],
-        metavar="NAME=OP,OP",
-        help="add a row that sums ops; repeatable",
-    )
+    rule("--group", metavar="NAME=OP,OP", help="add a row that sums ops; repeatable")
     add("--labels", nargs="+", default=["base", "head"], metavar="LABEL", help="names for the two sides")
     add("--html", type=Path, metavar="FILE", help="also save the diff as a page with charts and every row")
     etdump = parser.add_argument_group("ETDump")
@@ -175,9 +138,9 @@ def _terms(args: argparse.Namespace, profiles: Sequence[Profile]) -> Terms:
     if "" in thresholds:
         raise RegressgateError("--op takes a row and its threshold, as in `--op 'aten::mm=3%'`.")
     return Terms(
-        threshold=None if args.threshold is None else parse_percent(args.threshold),
-        thresholds={name: parse_percent(size) for name, size in thresholds.items()},
-        min_share=parse_percent(args.min_share),
+        threshold=None if args.threshold is None else flag_percent("--threshold", args.threshold),
+        thresholds={name: flag_percent("--op", size) for name, size in thresholds.items()},
+        min_share=flag_percent("--min-share", args.min_share),
         only=tuple(pattern for text in args.only for pattern in patterns(text)),
         domain=args.domain,
         groups=groups,
@@ -188,11 +151,9 @@ def _terms(args: argparse.Namespace, profiles: Sequence[Profile]) -> Terms:
 def _print(report: Report, args: argparse.Namespace) -> None:
     (whole,) = report.workloads
     shown = largest_changes(whole, row_limit(args))
-    left_out = len(whole.ops) - len(shown.ops)
-    more = (
-        (f"{units.counted(left_out, 'op')} with smaller changes not shown; see --rows.",) if left_out else ()
-    )
-    shown = replace(shown, notes=shown.notes + more)
+    if left_out := len(whole.ops) - len(shown.ops):
+        more = f"{units.counted(left_out, 'op')} with smaller changes not shown; see --rows."
+        shown = noted(shown, Remark(more))
     if args.format == "table":
         table = [diff_table(shown, labels=report.labels)] if shown.rows else []
         print("\n\n".join([*table, explain(replace(whole, notes=shown.notes), report)]))

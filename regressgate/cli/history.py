@@ -19,18 +19,15 @@ _USUAL_ROWS = 8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("ids", nargs="*", metavar="ID", help="workloads (default: all that were recorded)")
-    parser.add_argument(
-        "--record", type=Path, metavar="REPORT_DIR", help="add this run instead of showing any"
-    )
+    add = parser.add_argument
+    add("ids", nargs="*", metavar="ID", help="workloads (default: all that were recorded)")
+    add("--record", type=Path, metavar="REPORT_DIR", help="add this run instead of showing any")
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--store", type=Path, metavar="DIR", help=f"the folder (default: {DEFAULT_STORE}/)")
     place.add_argument("--branch", metavar="NAME", help="a git branch instead; --record pushes it to origin")
-    parser.add_argument(
-        "--last", type=positive, metavar="N", help=f"read the last N commits (default: {_USUAL_COMMITS})"
-    )
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page of plots")
-    parser.add_argument("--format", choices=("table", "json"))
+    add("--last", type=positive, metavar="N", help=f"read the last N commits (default: {_USUAL_COMMITS})")
+    add("--html", type=Path, metavar="FILE", help="also write a page of plots")
+    add("--format", choices=("table", "json"))
 
 
 def run(args: argparse.Namespace) -> int:

@@ -13,13 +13,14 @@ _MOST_SHARDS = 256  # the largest matrix that Actions runs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--github", action="store_true", help="write the GitHub workflows too")
-    parser.add_argument(
+    add = parser.add_argument
+    add("--github", action="store_true", help="write the GitHub workflows too")
+    add(
         "--action",
         metavar="OWNER/REPO@REF",
         help="where the Action is (default: the repository that regressgate was installed from)",
     )
-    parser.add_argument("--shards", type=int, metavar="N", help="split the workloads over N machines")
+    add("--shards", type=int, metavar="N", help="split the workloads over N machines")
 
 
 def run(args: argparse.Namespace) -> int:

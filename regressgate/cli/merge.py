@@ -10,12 +10,9 @@ from regressgate.report.terminal import summary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "folders", nargs="+", type=Path, metavar="DIR", help="a shard's report folder, or a folder of them"
-    )
-    parser.add_argument(
-        "-o", "--output", required=True, type=Path, metavar="DIR", help="where the joined report goes"
-    )
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="DIR", help="a shard's report folder, or a folder of them")
+    add("-o", "--output", required=True, type=Path, metavar="DIR", help="where the joined report goes")
 
 
 def run(args: argparse.Namespace) -> int:

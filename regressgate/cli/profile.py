@@ -7,8 +7,7 @@ from pathlib import Path
 from regressgate.cli import FAILED, PASSED
 from regressgate.cli.arguments import positive
 from regressgate.config.load import with_values
-from regressgate.config.project import find_project
-from regressgate.gate.context import declared_workloads, open_context, preflight
+from regressgate.gate.context import find_workloads, open_context, preflight
 from regressgate.gate.publish import DEFAULT_FOLDER, make_folder
 from regressgate.measure.session import Session
 from regressgate.model.errors import WorkloadError
@@ -36,8 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = find_project().also_searching([args.id])
-    catalog = declared_workloads(project)
+    project, catalog = find_workloads([args.id])
     workload = with_values(project, catalog.one(args.id), args.set)
     if not args.output:
         make_folder(project.root / DEFAULT_FOLDER)
@@ -47,7 +45,6 @@ def run(args: argparse.Namespace) -> int:
         with show_progress() as progress, open_context(project, progress) as context:
             preflight(context, [workload])
             context.say(f"profiling {workload.id}")
-            folder.mkdir(parents=True, exist_ok=True)
             with context.workers.start(context.sides.head(workload)) as worker:
                 session = Session(worker, workload, examine=False, with_output=True)
                 profile = session.inspect(detail) or Profile(workload.profiler, ())

@@ -5,8 +5,7 @@ import math
 from collections.abc import Iterator
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.config.project import find_project
-from regressgate.gate.context import declared_workloads, open_context
+from regressgate.gate.context import find_workloads, open_context
 from regressgate.gate.selfcheck import Selfcheck, selfcheck
 from regressgate.model.report import FAILURES
 from regressgate.plugin.progress import show_progress
@@ -21,8 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = find_project().also_searching(args.ids)
-    catalog = declared_workloads(project)
+    project, catalog = find_workloads(args.ids)
     selected = catalog.select(args.ids)
     declared = catalog.declared(selected)
     with show_progress() as progress, open_context(project, progress, declared=declared) as context:

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.config.project import Project, find_project
-from regressgate.gate.context import declared_workloads, open_context
+from regressgate.config.project import Project
+from regressgate.gate.context import find_workloads, open_context
 from regressgate.gate.update import Update, orphaned_baselines, prune, update_baselines
 from regressgate.model.sample import TOTAL_TIME, typical
 from regressgate.plugin.progress import show_progress
@@ -27,9 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = find_project().also_searching(args.ids)
+    project, catalog = find_workloads(args.ids)
     project = replace(project, baselines=args.baselines.resolve()) if args.baselines else project
-    catalog = declared_workloads(project)
     selected = catalog.select(args.ids)
     for note in catalog.notes:
         print(f"regressgate: {escape.line(text_of(note))}", file=sys.stderr)

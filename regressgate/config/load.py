@@ -8,15 +8,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from regressgate.config.convert import (
-    UNDECODABLE,
-    ConfigError,
-    Node,
-    convert,
-    decode,
-    field_hints,
-    parse,
-)
+from regressgate.config.convert import UNDECODABLE, ConfigError, Node, convert, decode, field_hints, parse
 from regressgate.config.discovery.suite import Suite, find_suite, stands_in
 from regressgate.config.project import Project
 from regressgate.config.workloads import Overrides, read_workloads

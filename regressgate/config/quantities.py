@@ -25,6 +25,13 @@ def parse_percent(text: str) -> float:
     return number / 100
 
 
+def flag_percent(flag: str, text: str) -> float:
+    try:
+        return parse_percent(text)
+    except RegressgateError as error:
+        raise RegressgateError(f"{flag}: {error}") from None
+
+
 def parse_duration(text: str) -> float:
     """`30s`, `500 ms`, `2m` or a bare number of seconds, as seconds."""
     match = re.fullmatch(DURATION_PATTERN, text.strip().lower())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from regressgate.config.load import Catalog, load_workloads
-from regressgate.config.project import Project
+from regressgate.config.project import Project, find_project
 from regressgate.config.workloads import Overrides
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.sides import Sides
@@ -34,6 +34,12 @@ class RunContext:
 
     def say(self, doing: str) -> None:
         self.progress(doing, self.done)
+
+
+def find_workloads(names: Sequence[str]) -> tuple[Project, Catalog]:
+    """The project round the current folder, and its workloads. `names` may be tests in any of its folders."""
+    project = find_project().also_searching(names)
+    return project, declared_workloads(project)
 
 
 def declared_workloads(project: Project, overrides: Overrides | None = None) -> Catalog:

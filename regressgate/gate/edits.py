@@ -1,7 +1,6 @@
 """What a change does to the gate itself. A pull request that loosens its own gate should say so."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from pathlib import Path
@@ -14,12 +13,13 @@ from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import SETTINGS_FILES, Project, gate_settings
 from regressgate.gate.update import baseline_id
-from regressgate.git.checkout import check_out
+from regressgate.git.checkout import check_out, copy_out
 from regressgate.git.commands import blobs_at, find_top, git
 from regressgate.measure.sides import project_on_base
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Report
 from regressgate.model.workload import Rules, Settings, Workload
+from regressgate.report import units
 from regressgate.report.wording import NO_EDITS
 from regressgate.store.acceptances import acceptance_path, content_digest
 from regressgate.store.baselines import baseline_files
@@ -27,10 +27,10 @@ from regressgate.store.files import file_stem
 
 _RULES = {field.name for field in fields(Rules)}
 _PERCENTAGES = ("threshold", "min_share", "memory_threshold")
-_NAMED = 5
+_VERBS = {(False, True): "Adds", (True, False): "Removes"}  # by whether base and head have the file
 _WORKFLOWS = (".github/workflows", ".github/actions", ".gitea/workflows", ".gitlab-ci.yml", "Jenkinsfile")
 
-Edit = tuple[str, str]  # a phrase, and the id of a workload that it is true of
+_Phrase = tuple[str, str]  # a phrase, and the id of a workload that it is true of
 
 
 def describe_edits(project: Project, base: Project) -> tuple[str, ...]:
@@ -59,8 +59,7 @@ def describe_edits(project: Project, base: Project) -> tuple[str, ...]:
     ):
         grouped.setdefault(phrase, []).append(workload_id)
     for phrase, ids in grouped.items():
-        more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
-        sentences.append(f"{phrase} {', '.join(f'`{name}`' for name in ids[:_NAMED])}{more}.")
+        sentences.append(f"{phrase} {units.listed([f'`{name}`' for name in ids])}.")
     return tuple(sentences)
 
 
@@ -69,18 +68,16 @@ def add_edits(report: Report, project: Project, commit: str) -> Report:
     top = Path(git(project.root, "rev-parse", "--show-toplevel")).resolve()
     tracked = blobs_at(top, commit)
     with TemporaryDirectory(prefix="regressgate-") as scratch:
-        copy, env = Path(scratch, "copy").resolve(), {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+        copy = Path(scratch).resolve()
 
-        def copy_out(*places: Path) -> None:
-            files = (path for path in tracked if any(map((copy / path).is_relative_to, places)))
-            listed = os.fsencode("".join(f"{path}\0" for path in files))
-            git(top, "checkout-index", f"--prefix={copy}/", "-f", "-z", "--stdin", stdin=listed, env=env)
+        def copy_places(*places: Path) -> None:
+            files = [path for path in tracked if any(map((copy / path).is_relative_to, places))]
+            copy_out(top, commit, copy, files)
 
         root = copy / project.root.relative_to(top)
-        git(top, "read-tree", commit, env=env)
-        copy_out(*(root / name for name in SETTINGS_FILES), *(copy / name for name in _WORKFLOWS))
+        copy_places(*(root / name for name in SETTINGS_FILES), *(copy / name for name in _WORKFLOWS))
         base, _ = project_on_base(project, root)  # `describe_edits` tells of settings that cannot be read
-        copy_out(base.configs, base.baselines)
+        copy_places(base.configs, base.baselines)
         had_tests = any("::" in baseline_id(path) for path in baseline_files(base.baselines))
         if had_tests or base.search.chosen or load_workloads(project).suite.workloads:
             check_out(top, commit, copy)  # listing tests takes all of the code
@@ -105,8 +102,7 @@ def _workflow_edits(root: Path, base_root: Path) -> Iterator[str]:
     for name in sorted(old.keys() | new.keys()):
         before, after = old.get(name, b""), new.get(name, b"")
         if before != after and b"regressgate" in (before + after).lower():
-            verb = "Adds" if name not in old else "Removes" if name not in new else "Changes"
-            yield f"{verb} the workflow `{name}`."
+            yield f"{_VERBS.get((name in old, name in new), 'Changes')} the workflow `{name}`."
 
 
 def _workflows(top: Path) -> dict[str, bytes]:
@@ -124,7 +120,7 @@ def _by_id(catalog: Catalog) -> dict[str, Workload]:
     return {workload.id: workload for workload in catalog.workloads if not stands_in(workload)}
 
 
-def _workload_edits(ours: Mapping[str, Workload], theirs: Mapping[str, Workload]) -> Iterator[Edit]:
+def _workload_edits(ours: Mapping[str, Workload], theirs: Mapping[str, Workload]) -> Iterator[_Phrase]:
     yield from (("Removes workload", name) for name in theirs if name not in ours)
     for name, workload in ours.items():
         if name not in theirs:
@@ -171,7 +167,7 @@ def _shown(key: tuple[str, ...], value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def _file_edits(ours: Path, theirs: Path, ids: list[str]) -> Iterator[Edit]:
+def _file_edits(ours: Path, theirs: Path, ids: list[str]) -> Iterator[_Phrase]:
     for name in ids:
         files = {"baseline": f"{file_stem(name)}.json", "accepted slowdown": acceptance_path(ours, name).name}
         for what, file in files.items():
@@ -180,7 +176,4 @@ def _file_edits(ours: Path, theirs: Path, ids: list[str]) -> Iterator[Edit]:
                 for folder in (theirs, ours)
             )
             if old != new:
-                yield (
-                    f"{'Adds' if old is None else 'Removes' if new is None else 'Updates'} the {what} of",
-                    name,
-                )
+                yield f"{_VERBS.get((bool(old), bool(new)), 'Updates')} the {what} of", name

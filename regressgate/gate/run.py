@@ -14,13 +14,7 @@ from regressgate.model import notes
 from regressgate.model.baseline import Record
 from regressgate.model.benchmark import NoSuchTestError
 from regressgate.model.errors import RegressgateError, WorkloadError
-from regressgate.stats.stopping import (
-    PAIRS_TO_PASS,
-    PAIRS_TO_REGRESS,
-    PairLimits,
-    sample_pairs,
-    sample_runs,
-)
+from regressgate.stats.stopping import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairLimits, sample_pairs, sample_runs
 
 PROCESSES_PER_RUN = 2
 

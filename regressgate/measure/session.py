@@ -78,6 +78,7 @@ class Session:
 
     def inspect(self, detail: Detail) -> Profile | None:
         """One detailed capture, after which the worker ends."""
+        detail.folder.mkdir(parents=True, exist_ok=True)
         profile = self.ask_profiler(Request(Server.inspect, detail))
         return next(filter(None, [profile, *self.worker.stop(detail)]), None)
 

@@ -1,9 +1,10 @@
 """What a run has to say beside its findings. `report/notes.py` words each, and nothing reads the words."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import msgspec
 
 from regressgate.model.acceptance import Limits
 from regressgate.model.errors import RegressgateError
@@ -11,237 +12,199 @@ from regressgate.model.errors import RegressgateError
 Excess = tuple[str, float, float | None]  # a row's name, how much worse it got, and its limit
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(msgspec.Struct, frozen=True):
     """A note on a workload or a run, or the reason for a verdict."""
 
 
-class NotAccepted(Note):
+class NotAccepted(Note, frozen=True):
     """Why an acceptance did not apply."""
 
 
-@dataclass(frozen=True)
-class Remark(Note):
+class Remark(Note, frozen=True):
     """A kind's, a profiler's or the user's own words."""
 
     text: str
 
 
-class GrowthOffset(Note):
+class GrowthOffset(Note, frozen=True):
     """Work grew, and is offset by a faster total."""
 
 
-class MixedWork(Note):
+class MixedWork(Note, frozen=True):
     """Some ops do more and others less, which work alone cannot judge."""
 
 
-class WorkNotComparable(Note):
+class WorkNotComparable(Note, frozen=True):
     """A side has no work that is the same on all hardware."""
 
 
-@dataclass(frozen=True)
-class UnknownOp(Note):
+class UnknownOp(Note, frozen=True):
     pattern: str
 
 
-@dataclass(frozen=True)
-class OutputDiffers(Note):
+class OutputDiffers(Note, frozen=True):
     path: str
     aspect: Literal["new", "gone", "shape", "dtype", "non-finite", "value", "mean"]
     base: object = None
     head: object = None
 
 
-class KernelsMissing(Note):
+class KernelsMissing(Note, frozen=True):
     """Base ran GPU kernels, and head's capture has none."""
 
 
-@dataclass(frozen=True)
-class UnitsDiffer(Note):
+class UnitsDiffer(Note, frozen=True):
     base: str
     head: str
 
 
-@dataclass(frozen=True)
-class TooNoisy(Note):
+class TooNoisy(Note, frozen=True):
     change: float  # that it could not rule out
 
 
-@dataclass(frozen=True)
-class MetricMissing(Note):
+class MetricMissing(Note, frozen=True):
     name: str
 
 
-@dataclass(frozen=True)
-class MachineDrifted(Note):
+class MachineDrifted(Note, frozen=True):
     change: float  # of the total as measured
 
 
-@dataclass(frozen=True)
-class UnsteadyOutput(Note):
+class UnsteadyOutput(Note, frozen=True):
     difference: OutputDiffers
 
 
-@dataclass(frozen=True)
-class NonFiniteOutput(Note):
+class NonFiniteOutput(Note, frozen=True):
     count: int
 
 
-@dataclass(frozen=True)
-class NoOps(Note):
+class NoOps(Note, frozen=True):
     profiler: str
 
 
-@dataclass(frozen=True)
-class SlowImports(Note):
+class SlowImports(Note, frozen=True):
     seconds: float
     modules: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class TooFewCores(Note):
+class TooFewCores(Note, frozen=True):
     threads: int
     cores: int
 
 
-class TookTurns(Note):
+class TookTurns(Note, frozen=True):
     """The sides were not alive at once."""
 
 
-@dataclass(frozen=True)
-class TooFewPairs(Note):
+class TooFewPairs(Note, frozen=True):
     pairs: int
     needed: int
     budget_s: float
     needed_s: float
 
 
-class NoBaseline(Note):
+class NoBaseline(Note, frozen=True):
     """The workload has none yet."""
 
 
-@dataclass(frozen=True)
-class NotOnBase(Note):
+class NotOnBase(Note, frozen=True):
     is_test: bool
 
 
-@dataclass(frozen=True)
-class DefinitionChanged(Note):
+class DefinitionChanged(Note, frozen=True):
     old: Mapping[str, object]  # only the settings that differ; one at its default is absent
     new: Mapping[str, object]
 
 
-@dataclass(frozen=True)
-class OtherMachine(Note):
+class OtherMachine(Note, frozen=True):
     machine: str
     is_outdated: bool  # this machine has times, from before a change
 
 
-@dataclass(frozen=True)
-class OutdatedTimes(Note):
+class OutdatedTimes(Note, frozen=True):
     machine: str
 
 
-class InputsChanged(Note):
+class InputsChanged(Note, frozen=True):
     """Files outside git differ from those that the baseline measured."""
 
 
-@dataclass(frozen=True)
-class InexactBase(Note):
+class InexactBase(Note, frozen=True):
     commit: str
 
 
-@dataclass(frozen=True)
-class NoReplay(Note):
-    obstacle: (
-        Literal["inputs", "build", "code"] | Path | RegressgateError | TooFewPairs
-    )  # a Path is a changed lock file
+class NoReplay(Note, frozen=True):
+    obstacle: Literal["inputs", "build", "code"] | Path | RegressgateError | TooFewPairs  # Path: a lock file
 
 
-@dataclass(frozen=True)
-class Replayed(Note):
+class Replayed(Note, frozen=True):
     commit: str
 
 
-@dataclass(frozen=True)
-class ReplayPassed(Note):
+class ReplayPassed(Note, frozen=True):
     commit: str
 
 
-@dataclass(frozen=True)
-class Accepted(Note):
+class Accepted(Note, frozen=True):
     file: str
     limits: Limits
 
 
-class AcceptanceDropped(Note):
+class AcceptanceDropped(Note, frozen=True):
     """A new baseline took its place."""
 
 
-@dataclass(frozen=True)
-class AcceptanceUnreadable(NotAccepted):
+class AcceptanceUnreadable(NotAccepted, frozen=True):
     error: RegressgateError
 
 
-@dataclass(frozen=True)
-class AcceptanceLapsed(NotAccepted):
+class AcceptanceLapsed(NotAccepted, frozen=True):
     file: str
     is_merged: bool  # or else the baseline was updated
 
 
-@dataclass(frozen=True)
-class AcceptanceExceeded(NotAccepted):
+class AcceptanceExceeded(NotAccepted, frozen=True):
     file: str
     excesses: tuple[Excess, ...]
     is_proven: bool = True
 
 
-@dataclass(frozen=True)
-class AcceptanceUnsized(NotAccepted):
+class AcceptanceUnsized(NotAccepted, frozen=True):
     file: str
 
 
-@dataclass(frozen=True)
-class NoCause(Note):
+class NoCause(Note, frozen=True):
     error: Exception | None = None
 
 
-@dataclass(frozen=True)
-class BaseNotCaptured(Note):
+class BaseNotCaptured(Note, frozen=True):
     error: RegressgateError | None = None  # None when git lacks its code
 
 
-@dataclass(frozen=True)
-class TracesLost(Note):
+class TracesLost(Note, frozen=True):
     error: Exception | None = None  # None when they were not in a shard's folder
 
 
-@dataclass(frozen=True)
-class UnmarkedFile(Note):
+class UnmarkedFile(Note, frozen=True):
     file: str
 
 
-@dataclass(frozen=True)
-class UncollectedTests(Note):
+class UncollectedTests(Note, frozen=True):
     file: str
     problem: str
 
 
-@dataclass(frozen=True)
-class IgnoredTests(Note):
+class IgnoredTests(Note, frozen=True):
     file: str
 
 
-@dataclass(frozen=True)
-class OrphanedBaselines(Note):
+class OrphanedBaselines(Note, frozen=True):
     files: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class NotSelected(Note):
+class NotSelected(Note, frozen=True):
     ids: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class SameLibraries(Note):
+class SameLibraries(Note, frozen=True):
     files: tuple[str, ...]

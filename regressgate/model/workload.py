@@ -61,7 +61,7 @@ class Settings(Rules):
     env: Mapping[str, str] = field(default_factory=dict)
     warmup: Natural = 3
     timeout: Seconds = 120.0  # for one set-up or one iteration
-    budget: Seconds = 60.0  # how long to keep sampling while in doubt
+    budget: Seconds = 60.0  # how long to keep sampling while it is inconclusive
     enabled: bool = True
     build: str | None = None  # a shell command, run once a side
     data: tuple[str, ...] = ()  # files outside git that base may share

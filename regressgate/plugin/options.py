@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from regressgate.config.project import SEARCH_SETTINGS, Project, Search, find_project
-from regressgate.config.quantities import parse_percent
+from regressgate.config.quantities import flag_percent
 from regressgate.gate.check import Options
 from regressgate.gate.publish import DEFAULT_FOLDER
 from regressgate.model.benchmark import OPTIONS_VARIABLE
@@ -80,10 +80,7 @@ def read_options(config: pytest.Config) -> Options:
 
 def read_threshold(config: pytest.Config) -> float | None:
     text = config.option.regressgate_threshold
-    try:
-        return None if text is None else parse_percent(text)
-    except RegressgateError as error:
-        raise RegressgateError(f"--regressgate-threshold: {error}") from None
+    return None if text is None else flag_percent("--regressgate-threshold", text)
 
 
 def check_rootdir(config: pytest.Config) -> None:

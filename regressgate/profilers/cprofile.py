@@ -42,7 +42,6 @@ class _FunctionRecorder(Recorder):
     def inspect(self, detail: Detail) -> Profile:
         profiler = cProfile.Profile()
         profiler.runcall(self._subject.call)
-        detail.folder.mkdir(parents=True, exist_ok=True)
         profiler.dump_stats(detail.folder / "trace.prof")
         profile = self._summary(profiler)
         if detail.memory or detail.shapes or detail.stack:

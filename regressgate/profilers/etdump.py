@@ -54,7 +54,6 @@ class _EtdumpRecorder(Recorder):
             run()
 
         profile = self.profile(once)
-        detail.folder.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(self._file, detail.folder / self._file.name)
         (detail.folder / "program.pte").write_bytes(self._program)
         if detail.memory or detail.shapes or detail.stack:

@@ -80,7 +80,6 @@ class _OnnxRecorder(Recorder):
 
     def inspect(self, detail: Detail) -> Profile:
         path = self._one_run("inspect", True)
-        detail.folder.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, detail.folder / "trace.json")
         profile = _runs(path, self._warmup + 1, "shape" if detail.shapes else "op")[-1]
         if detail.stack:

@@ -36,7 +36,6 @@ class _TraceRecorder(Recorder):
             return profile
         if profile.source.startswith("nsys") and not detail.raw:
             return replace(profile, notes=(*profile.notes, RAW_REPORT_NOTE))
-        detail.folder.mkdir(parents=True, exist_ok=True)
         if (detail.folder / file.name).resolve() != file.resolve():
             shutil.copyfile(file, detail.folder / file.name)
         return profile

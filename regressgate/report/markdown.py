@@ -14,6 +14,7 @@ from regressgate.report.tables import diff_table, text_table
 
 _ROWS_A_WORKLOAD = 3  # in the tables at the top
 _WORKLOADS_UNFOLDED = 10
+_SIGNS = {"bad": "❌", "warn": "⚠️", "good": "✅"}
 _SHORTENED = "_Shortened to fit: the least important rows are left out. `report.md` has them all._"
 
 
@@ -112,8 +113,7 @@ def _render(report: Report, ranked: Sequence[Comparison], room: _Room) -> str:
 
 
 def _title(report: Report) -> str:
-    warned = any(workload.verdict in WARNINGS for workload in report.workloads)
-    sign = "⏹️" if not report.complete else "❌" if not report.passed else "⚠️" if warned else "✅"
+    sign = _SIGNS[wording.tone(report)] if report.complete else "⏹️"
     return f"### {sign} {escape.prose(wording.verdict_line(report))}"
 
 

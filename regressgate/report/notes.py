@@ -8,7 +8,6 @@ from regressgate.model import notes as n
 from regressgate.model.errors import RegressgateError
 from regressgate.report import units, wording
 
-_NAMED = 5
 _OUTPUT_CHANGES = {
     "new": "is new",
     "gone": "is gone",
@@ -113,7 +112,7 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
         case n.AcceptanceLapsed(file):
             return f"The acceptance in {file} has lapsed: the baseline has been updated since."
         case n.AcceptanceExceeded(file, excesses, is_proven):
-            opening = "This is" if is_proven else "Still in doubt, and"
+            opening = "This is" if is_proven else "Still inconclusive, and"
             return (
                 f"{opening} more than {file} accepts: {'; '.join(_excess(*each) for each in excesses[:3])}."
             )
@@ -146,8 +145,7 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             fix = "`regressgate update-baseline --prune` removes them."
             return f"No workload goes with {', '.join(files)}. {fix}"
         case n.NotSelected(ids):
-            more = f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else ""
-            return f"Not selected, so not judged: {', '.join(ids[:_NAMED])}{more}."
+            return f"Not selected, so not judged: {units.listed(ids)}."
         case n.SameLibraries(files):
             return (
                 f"The sides differ in {', '.join(files)}, but both ran with the same libraries. To judge the "

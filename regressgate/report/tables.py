@@ -65,7 +65,7 @@ def diff_table(
         kinds["other metric"] = [row for row in ops if row in comparison.other_metrics]
         return _diff_csv([(kind, row) for kind, members in kinds.items() for row in members], labels)
 
-    quote, words = _escapers(style)
+    quote, words = escapers(style)
     shown = [*ops, *sums]
     names = [
         *_op_names(ops, comparison.ops, quote),
@@ -111,7 +111,7 @@ def profile_table(
     sums: dict[str, float] = {}
     for op in profile.ops:
         sums[op.domain] = sums.get(op.domain, 0.0) + op.self_time
-    quote, words = _escapers(style)
+    quote, words = escapers(style)
     unit = words(profile.unit)
     headers = ["op", "count", "self", "self %", "total", "total per call", "allocated"][: 6 + memory]
     cells = [
@@ -145,7 +145,7 @@ def _most_important(ops: Sequence[Row], number: int | None) -> list[Row]:
     return [ops[index] for index in sorted(ranked[:number])]
 
 
-def _escapers(style: Style) -> tuple[Callable[[str], str], Callable[[str], str]]:
+def escapers(style: Style) -> tuple[Callable[[str], str], Callable[[str], str]]:
     """For a name, and for other text."""
     return (escape.code, escape.prose) if style == "markdown" else (escape.line, escape.line)
 
@@ -164,13 +164,16 @@ def _more(left_out: int, columns: int) -> list[str]:
 
 
 def _diff_cells(row: Row, style: Style) -> list[str]:
-    quote, words = _escapers(style)
-    unit = words(escape.clip(row.unit, 20))
+    quote, words = escapers(style)
     verdict = row.verdict or (f"in {quote(escape.clip(row.judged_in, 32))}" if row.judged_in else "")
     if row.verdict == "regressed" and style == "markdown":
         verdict = f"**{verdict}**"
-    if row.category == "memory":
-        verdict = f"{verdict} (memory)".lstrip()
+    return [*figure_cells(row, words), f"{verdict}{' (memory)' * (row.category == 'memory')}".lstrip()]
+
+
+def figure_cells(row: Row, words: Callable[[str], str]) -> list[str]:
+    """A row's numbers, from its difference to head's value. `words` escapes the unit."""
+    unit = words(escape.clip(row.unit, 20))
     exact = row.category == "work" and not row.interval and not row.judged_in
     return [
         units.quantity(row.difference, unit, signed=True),
@@ -180,7 +183,6 @@ def _diff_cells(row: Row, style: Style) -> list[str]:
         units.count(row.head_count),
         units.quantity(row.base, unit),
         units.quantity(row.head, unit),
-        verdict,
     ]
 
 

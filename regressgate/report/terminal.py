@@ -65,10 +65,8 @@ def _findings(comparison: Comparison) -> list[str]:
     for name, row in rows[:_EXPLAINED_ROWS]:
         text.append(f"  {escape.line(short[name])}: {wording.movement(row)}; {wording.certainty(row)}")
         if inside := wording.members(comparison, row):
-            more = f" and {len(inside) - 3} more" if len(inside) > 3 else ""
-            text.append(
-                f"    made of {escape.line(', '.join(escape.clip(op, 64) for op in inside[:3]))}{more}"
-            )
+            names = units.listed([escape.clip(op, 64) for op in inside], 3)
+            text.append(f"    made of {escape.line(names)}")
     if len(rows) > _EXPLAINED_ROWS:
         text.append(f"  and {units.counted(len(rows) - _EXPLAINED_ROWS, 'more row')}")
     total = comparison.total

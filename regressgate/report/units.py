@@ -1,5 +1,7 @@
 """Numbers scaled to be read."""
 
+from collections.abc import Sequence
+
 MISSING = "-"
 
 _SCALES = {
@@ -14,7 +16,7 @@ def quantity(value: float | None, unit: str, *, signed: bool = False) -> str:
     """Such as `1.25 ms`, `3.00 MiB` or `28 calls`."""
     if value is None:
         return MISSING
-    sign = "-" if value < 0 else "+" if signed and value > 0 else ""
+    sign = "-" * (value < 0) + "+" * (signed and value > 0)
     size = abs(value)
     if unit in _SCALES:
         factor, name = _scale(size, _SCALES[unit])
@@ -63,10 +65,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def _scale(size: float, scales: tuple[tuple[float, str], ...]) -> tuple[float, str]:
     """The smallest unit in which the number has three digits after rounding."""
     return next((scale for scale in scales if size / scale[0] < 999.5), scales[-1])
 
 
 def _three_digits(size: float) -> str:
-    return f"{size:,.{2 if size < 9.995 else 1 if size < 99.95 else 0}f}"
+    return f"{size:,.{(size < 9.995) + (size < 99.95)}f}"

@@ -27,24 +27,30 @@ _MEASURES = {ALLOCATED: "memory ", ELEMENTS: "inputs ", FLOPS: "work "}
 
 def verdict_line(report: Report) -> str:
     """The whole run in one line. What kept the gate from looking comes first."""
-    tally = Counter(workload.verdict for workload in report.workloads)
+    counts = Counter(workload.verdict for workload in report.workloads)
     names = {"pass": "passed", "wrong-output": "with wrong output"}
     parts = [
-        units.counted(tally[verdict], verdict) if verdict == "error" else f"{tally[verdict]:,} {word}"
+        units.counted(counts[verdict], verdict) if verdict == "error" else f"{counts[verdict]:,} {word}"
         for verdict in (*FAILURES, "accepted", "improved", "pass")
-        if tally[verdict] and (word := names.get(verdict, verdict))
+        if counts[verdict] and (word := names.get(verdict, verdict))
     ]
-    if warnings := sum(tally[verdict] for verdict in WARNINGS):
-        kinds = ", ".join(f"{tally[verdict]:,} {verdict}" for verdict in WARNINGS if tally[verdict])
+    if warnings := sum(counts[verdict] for verdict in WARNINGS):
+        kinds = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in WARNINGS if counts[verdict])
         parts.append(f"{units.counted(warnings, 'warning')} ({kinds}){' in strict mode' * report.strict}")
-    counts = ", ".join(parts) or "no workload was judged"
+    said = ", ".join(parts) or "no workload was judged"
     name = "regressgate" + (f" shard {report.shard[0]}/{report.shard[1]}" if report.shard else "")
     if report.errors:
         more = f" (and {units.counted(len(report.errors) - 1, 'more error')})" * (len(report.errors) > 1)
-        counts = f"{first_line(report.errors[0], 200).rstrip('.')}{more}; {counts}"
+        said = f"{first_line(report.errors[0], 200).rstrip('.')}{more}; {said}"
     if not report.complete:
-        return f"{name} did not finish, so there is no verdict: {counts}"
-    return f"{name} {'passed' if report.passed else 'failed'}: {counts}"
+        return f"{name} did not finish, so there is no verdict: {said}"
+    return f"{name} {'passed' if report.passed else 'failed'}: {said}"
+
+
+def tone(report: Report) -> str:
+    if not report.passed:
+        return "bad"
+    return "warn" if any(workload.verdict in WARNINGS for workload in report.workloads) else "good"
 
 
 def first_line(text: str, width: int = 400) -> str:
@@ -126,13 +132,8 @@ def sides(report: Report) -> str:
 
 
 def library_changes(*comparisons: Comparison) -> list[str]:
-    return sorted(
-        {
-            f"{name} {base or 'absent'} -> {head or 'absent'}"
-            for comparison in comparisons
-            for name, (base, head) in comparison.libraries.items()
-        }
-    )
+    changes = (item for comparison in comparisons for item in comparison.libraries.items())
+    return sorted({f"{name} {base or 'absent'} -> {head or 'absent'}" for name, (base, head) in changes})
 
 
 def limits(accepted: Limits) -> str:

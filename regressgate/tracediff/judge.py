@@ -41,19 +41,19 @@ class Terms:
     per: Per = "auto"
 
 
-class CannotCompare(Remark):
+class CannotCompare(Remark, frozen=True):
     """A capture is incomplete, or the sides have nothing in common."""
 
 
-class OtherDevice(Remark):
+class OtherDevice(Remark, frozen=True):
     """The sides ran on different accelerators."""
 
 
-class TooFewFiles(Remark):
+class TooFewFiles(Remark, frozen=True):
     """More captures would settle it."""
 
 
-class UnknownLength(Remark):
+class UnknownLength(Remark, frozen=True):
     """Head makes more calls, which may be more work or a longer recording."""
 
 
@@ -205,7 +205,7 @@ def _verdict(
         )
         if "inconclusive" not in (*verdicts, own.verdict):
             return own.verdict, None
-        why = text_of(own.reason) if isinstance(own.reason, Note) else "A row is still in doubt."
+        why = text_of(own.reason) if isinstance(own.reason, Note) else "A row is still inconclusive."
         return "inconclusive", TooFewFiles(f"{why} Add files to each side.")
     if rules.threshold == math.inf and verdicts <= {None}:
         return "inconclusive", TooFewFiles("Nothing is judged. Give several files a side, or a --threshold.")

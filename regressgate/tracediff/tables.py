@@ -9,7 +9,7 @@ from regressgate.model.profile import EventTimes, Profile
 from regressgate.model.report import Comparison, Row
 from regressgate.model.work import Array
 from regressgate.report import escape, units
-from regressgate.report.tables import Style, csv_table, text_table
+from regressgate.report.tables import Style, csv_table, escapers, text_table
 
 _DOMAINS = {
     "cpu": "time in ops",
@@ -24,7 +24,7 @@ _NAMED = ("op", "range", "module", "layer", "arguments")  # users' text, in colu
 
 def overview_table(profile: Profile, style: Style, link: str | None = None) -> str:
     """A table of the whole capture's figures."""
-    words = escape.prose if style == "markdown" else escape.line
+    _, words = escapers(style)
     rows = [[words(name), words(value)] for name, value in _overview(profile)]
     if link:
         is_plain = link.startswith(("https://", "http://")) and link.isprintable()
@@ -34,7 +34,7 @@ def overview_table(profile: Profile, style: Style, link: str | None = None) -> s
 
 
 def event_table(events: Sequence[EventTimes], unit: str, style: Style) -> str:
-    quote = escape.code if style == "markdown" else escape.line
+    quote, _ = escapers(style)
     rows = [
         [
             quote(escape.clip(event.name, 64)),
@@ -97,7 +97,7 @@ def kernel_table(kernels: Sequence[Kernel], style: Style = "table") -> str:
     if style == "csv":
         headers = [field.name for field in fields(Kernel)]
         return csv_table(headers, ([_flat(getattr(kernel, name)) for name in headers] for kernel in kernels))
-    quote = escape.code if style == "markdown" else escape.line
+    quote, _ = escapers(style)
     short = _distinct_short_names(kernels)
     rows = [_kernel_cells(kernel, short[kernel.name], quote) for kernel in kernels]
     filled = [name for name in rows[0] if any(row[name] is not None for row in rows)] if rows else []

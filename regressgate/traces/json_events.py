@@ -9,13 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import TypeVar
 
-from regressgate.traces.source import (
-    MB,
-    CutShortError,
-    DamagedTraceError,
-    Source,
-    TraceLimitError,
-)
+from regressgate.traces.source import MB, CutShortError, DamagedTraceError, Source, TraceLimitError
 
 T = TypeVar("T")
 

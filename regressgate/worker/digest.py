@@ -75,9 +75,7 @@ def _array(path: str, value: Any, root: Path) -> Array:
 
 
 def _of_numbers(path: str, dtype: str, shape: tuple[int, ...], values: Sequence[Any]) -> Array:
-    floats = [
-        float(value) if abs(value) < 1e300 else math.nan if value != value else math.inf for value in values
-    ]
+    floats = [math.inf if abs(value) >= 1e300 else float(value) for value in values]
     finite = [abs(value) for value in floats if math.isfinite(value)]
     sample = tuple(_stored(floats[at]) for at in _positions(len(floats), _VALUES))
     return Array(path, dtype, shape, sample, sum(finite) / (len(finite) or 1), len(floats) - len(finite))

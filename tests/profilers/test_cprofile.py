@@ -27,6 +27,6 @@ def test_functions_are_ops_that_keep_their_names_when_their_lines_move(bench, no
 
 
 def test_inspecting_saves_a_file_that_pstats_opens(bench):
-    recorder_of(bench, CODE).inspect(Detail(bench.root / "out"))
-    functions = pstats.Stats(str(bench.root / "out/trace.prof")).get_stats_profile().func_profiles
+    recorder_of(bench, CODE).inspect(Detail(bench.root))
+    functions = pstats.Stats(str(bench.root / "trace.prof")).get_stats_profile().func_profiles
     assert functions["leaf"].ncalls == "2"

@@ -62,7 +62,7 @@ def test_a_loops_body_counts_once(bench):
 
 def test_inspecting_saves_the_trace_and_adds_shapes_or_memory(bench):
     recorder = bench.record("onnx", ENCODER, factory=build)
-    sized = recorder.inspect(Detail(bench.root / "out", memory=True))
+    sized = recorder.inspect(Detail(bench.root, memory=True))
     assert next(op.allocated_bytes for op in sized.ops if op.name == "Softmax") == 4 * 8 * 8 * 4
-    assert "Softmax float[1, 4, 8, 8]" in counts(recorder.inspect(Detail(bench.root / "out", shapes=True)))
-    assert json.loads((bench.root / "out/trace.json").read_text())[-1]["name"] == "model_run"
+    assert "Softmax float[1, 4, 8, 8]" in counts(recorder.inspect(Detail(bench.root, shapes=True)))
+    assert json.loads((bench.root / "trace.json").read_text())[-1]["name"] == "model_run"

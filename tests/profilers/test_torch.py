@@ -124,7 +124,7 @@ def test_inspecting_saves_a_trace_and_splits_rows_by_shape_and_caller(bench):
     recorder = bench.record("python", factory=lambda: step)
 
     def sines(**detail):
-        ops = recorder.inspect(Detail(bench.root / "out", **detail)).ops
+        ops = recorder.inspect(Detail(bench.root, **detail)).ops
         return sorted((op.name, op.count, op.allocated_bytes) for op in ops if "aten::sin" in op.name)
 
     assert sines() == [("aten::sin", 3, None)]
@@ -133,7 +133,7 @@ def test_inspecting_saves_a_trace_and_splits_rows_by_shape_and_caller(bench):
         ("small", 1),
         ("step", 2),
     ]
-    assert "aten::sin" in (bench.root / "out/trace.json").read_text()
+    assert "aten::sin" in (bench.root / "trace.json").read_text()
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

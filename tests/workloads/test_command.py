@@ -105,6 +105,7 @@ def test_a_trace_gives_the_ops_and_the_total(bench):
     recorder = bench.record("command", **settings)
     (op,) = recorder.profile(lambda run: [run(), run()]).ops
     assert (op.name, op.count, op.self_time) == ("Conv", 6, 2 * 940_000)
+    (bench.root / "saved").mkdir()
     recorder.inspect(Detail(bench.root / "saved"))
     assert (bench.root / "saved/out.json").read_text() == (bench.root / "recorded.json").read_text()
 

@@ -115,7 +115,6 @@ def _collect(site: Site, detail: Detail | None) -> list[Profile]:
         return profiles
     if not detail.raw:
         return [replace(profile, notes=(*profile.notes, RAW_REPORT_NOTE)) for profile in profiles]
-    detail.folder.mkdir(parents=True, exist_ok=True)
     shutil.copyfile(report, detail.folder / _REPORT)
     return profiles
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from regressgate.model.profile import Domain, Op, OpId
 
-Event = Any  # torch's _KinetoEvent
+KinetoEvent = Any  # a private class of torch
 
 ALLOCATION = "[memory]"
 _HIDDEN = frozenset(
@@ -37,7 +37,7 @@ class Call:
 
     name: str
     domain: Domain
-    event: Event
+    event: KinetoEvent
     end_ns: int
     total_ns: int
     self_ns: int
@@ -45,7 +45,7 @@ class Call:
     allocated_bytes: int = 0  # by the call itself
 
 
-def nest(events: Iterable[Event]) -> list[Call]:
+def nest(events: Iterable[KinetoEvent]) -> list[Call]:
     """The outermost calls of every thread, each holding the calls made inside it."""
     spans = [
         (event.start_thread_id(), event.start_ns(), -event.duration_ns(), index, name, event)
@@ -99,7 +99,7 @@ def flatten(roots: Iterable[Call]) -> list[Call]:
 
 
 def host_ops(
-    calls: Iterable[Call], *, memory: bool = False, suffix: Callable[[Event], str] | None = None
+    calls: Iterable[Call], *, memory: bool = False, suffix: Callable[[KinetoEvent], str] | None = None
 ) -> tuple[Op, ...]:
     """The calls summed by name. `suffix` splits an op into several rows."""
     groups: defaultdict[OpId, list[Call]] = defaultdict(list)
@@ -119,7 +119,7 @@ def host_ops(
     )
 
 
-def device_ops(events: Iterable[Event]) -> tuple[Op, ...]:
+def device_ops(events: Iterable[KinetoEvent]) -> tuple[Op, ...]:
     """Kernels, copies and sets on a device, summed by name."""
     durations: dict[OpId, list[int]] = {}
     for event in events:
@@ -129,7 +129,7 @@ def device_ops(events: Iterable[Event]) -> tuple[Op, ...]:
     return tuple(Op(name, domain, len(ns), sum(ns), sum(ns)) for (domain, name), ns in durations.items())
 
 
-def device_gaps(host: Iterable[Event], device: list[Event]) -> tuple[str, ...]:
+def device_gaps(host: Iterable[KinetoEvent], device: list[KinetoEvent]) -> tuple[str, ...]:
     """What shows that tracing the device failed, which it does silently."""
     if not device:
         return (

@@ -16,7 +16,7 @@ from torch._C._profiler import _RecordFunctionFast
 from regressgate.model.located import Calls, Input, Located, Place
 from regressgate.model.subject import Subject
 from regressgate.profilers.lines import LineTracer
-from regressgate.profilers.torch.events import Call, Event, device_ops, flatten, nest
+from regressgate.profilers.torch.events import Call, KinetoEvent, device_ops, flatten, nest
 from regressgate.profilers.torch.recorder import capture, is_runtime, no_collections
 
 _MARK = "regressgate place "
@@ -77,7 +77,7 @@ def _placed(
             yield call, Calls(call.name, origin or here, 1, call.self_ns, inputs, call.allocated_bytes, via)
 
 
-def _kernels(device: list[Event], host: Mapping[Call, Calls]) -> Iterator[Calls]:
+def _kernels(device: list[KinetoEvent], host: Mapping[Call, Calls]) -> Iterator[Calls]:
     """Each kernel, with the place and the inputs of the op that launched it."""
     launchers = {call.event.correlation_id(): calls for call, calls in host.items()}
     for event in sorted(device, key=lambda event: event.start_ns()):
@@ -87,7 +87,7 @@ def _kernels(device: list[Event], host: Mapping[Call, Calls]) -> Iterator[Calls]
         yield replace(op, op=kernel.name, domain=kernel.domain, self_ns=kernel.self_time, via=via)
 
 
-def _inputs(event: Event) -> Iterator[Input]:
+def _inputs(event: KinetoEvent) -> Iterator[Input]:
     shapes = getattr(event, "structured_input_shapes", event.shapes)()
     strides = getattr(event, "structured_input_strides", list)() or [None] * len(shapes)  # not in 2.10
     for dtype, shape, stride in zip(event.dtypes(), shapes, strides, strict=False):

@@ -22,7 +22,7 @@ from regressgate.model.subject import Detail, Recorder, Repeat, Subject
 from regressgate.model.work import OpWork, Work
 from regressgate.profilers.torch.events import (
     ALLOCATION,
-    Event,
+    KinetoEvent,
     device_gaps,
     device_ops,
     flatten,
@@ -42,8 +42,8 @@ class Capture:
     """One stretch of profiling."""
 
     session: Any  # torch's profiler, stopped
-    host: list[Event]
-    device: list[Event]
+    host: list[KinetoEvent]
+    device: list[KinetoEvent]
     elapsed_ns: int
 
 
@@ -73,7 +73,7 @@ def capture(run: Callable[[], object], *, cuda: bool = False, **options: Any) ->
     return Capture(session, host, device, elapsed_ns)
 
 
-def split_by_device(events: list[Event]) -> tuple[list[Event], list[Event]]:
+def split_by_device(events: list[KinetoEvent]) -> tuple[list[KinetoEvent], list[KinetoEvent]]:
     host, device = [], []
     for event in events:
         if event.device_type() == DeviceType.CPU or event.name() == ALLOCATION:
@@ -133,7 +133,6 @@ class TorchRecorder(Recorder):
                 with_stack=detail.stack,
             )
         notes = (_ONE_THREAD,) if threads and detail.memory else ()
-        detail.folder.mkdir(parents=True, exist_ok=True)
         taken.session.export_chrome_trace(str(detail.folder / "trace.json"))
         ops = host_ops(flatten(nest(taken.host)), memory=detail.memory, suffix=lambda e: _suffix(e, detail))
         if self._cuda:
@@ -185,12 +184,12 @@ def _watch_threads() -> Iterator[list[threading.Thread]]:
         threading.setprofile(previous)
 
 
-def is_runtime(event: Event) -> bool:
+def is_runtime(event: KinetoEvent) -> bool:
     """CUDA's calls and the profiler's own overhead vary from run to run, and are not the code's work."""
     return bool(_RUNTIME_CALL.match(event.name())) or getattr(event, "activity_type", str)() == "overhead"
 
 
-def _suffix(event: Event, detail: Detail) -> str:
+def _suffix(event: KinetoEvent, detail: Detail) -> str:
     """What tells an op's rows apart: its input shapes, and the innermost Python frame outside torch."""
     suffix = ""
     read_shapes = getattr(event, "structured_input_shapes", event.shapes)  # the older one skips lists

@@ -17,7 +17,7 @@ from regressgate.model.report import WARNINGS, Comparison, Report, Row, fails
 from regressgate.report import escape, units, wording
 from regressgate.report.commands import next_steps
 from regressgate.report.html import charts
-from regressgate.report.tables import with_other_metrics
+from regressgate.report.tables import figure_cells, with_other_metrics
 
 _UNFOLDED = 3  # workloads that start open
 _PARSED_AT_ONCE = 12  # the charts of 500 workloads would take a browser many seconds
@@ -49,13 +49,12 @@ def render_html(report: Report) -> str:
     environment.globals["tone"] = lambda verdict: _TONES.get(verdict, "bad") if verdict else "plain"
     ranked = wording.worst_first(report)
     style, script = template("style.css") + template("report.css"), template("report.js")
-    warned = any(workload.verdict in WARNINGS for workload in ranked)
     failing = [index for index, workload in enumerate(ranked) if fails(workload.verdict, report.strict)]
     return environment.get_template("report.html.j2").render(
         report=report,
         workloads=ranked,
         labels=[escape.clip(label, 32) for label in report.labels],
-        outcome="bad" if not report.passed else "warn" if warned else "good",
+        outcome=wording.tone(report),
         unfolded=failing[:_UNFOLDED] or [0],
         parsed_at_once=_PARSED_AT_ONCE,
         totals_axis=charts.ChangeAxis([workload.total for workload in ranked if workload.total]),
@@ -108,8 +107,8 @@ def _finding(workload: Comparison) -> str:
     rows = wording.deciding_rows(workload)
     if rows and not workload.reason:
         more = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
-        doubt = "in doubt: " if workload.verdict == "inconclusive" else ""
-        return f"{doubt}{escape.clip(rows[0][0], 64)}: {_movement(rows[0][1])}{more}"
+        opening = "inconclusive: " if workload.verdict == "inconclusive" else ""
+        return f"{opening}{escape.clip(rows[0][0], 64)}: {_movement(rows[0][1])}{more}"
     seen = wording.sensitivity(workload) if workload.verdict == "pass" else ""
     return seen or escape.clip(wording.cause(workload), 200)
 
@@ -148,24 +147,11 @@ def _op_name(row: Row, mixed: bool) -> str:
 
 
 def _record(name: str, row: Row, usual_unit: str | None) -> tuple[str, list[str], list[float | None]]:
-    unit = visible(escape.clip(row.unit, 20))
-    difference = row.difference
-    exact = row.category == "work" and row.change is not None and not row.interval
     verdict = row.verdict or (f"in {visible(escape.clip(row.judged_in, 32))}" if row.judged_in else "")
-    cells = [
-        visible(name),
-        f"{verdict} (memory)".lstrip() if row.category == "memory" else verdict,
-        units.quantity(difference, unit, signed=True),
-        units.percent(row.change, signed=True),
-        "exact" if exact else units.interval(row.interval),
-        units.count(row.base_count),
-        units.count(row.head_count),
-        units.quantity(row.base, unit),
-        units.quantity(row.head, unit),
-        units.percent(row.threshold),
-    ]
+    verdict = f"{verdict} (memory)".lstrip() if row.category == "memory" else verdict
+    cells = [visible(name), verdict, *figure_cells(row, visible), units.percent(row.threshold)]
     # Calls and bytes cannot be ranked among times. With no key they sort last.
-    sizes = (difference, row.base, row.head) if row.unit == (usual_unit or row.unit) else (None, None, None)
+    sizes = (row.difference, row.base, row.head) if usual_unit in (None, row.unit) else (None, None, None)
     low = row.interval[0] if row.interval else None
     keys = [sizes[0], row.change, low, row.base_count, row.head_count, *sizes[1:], row.threshold]
     return row.verdict or "", cells, [_VERDICT_RANK[row.verdict], *map(_short, keys)]
