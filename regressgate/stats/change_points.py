@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
-from statistics import median
+from itertools import pairwise
 
 import numpy as np
-import ruptures
 from scipy.special import stdtr
 
 from regressgate.stats.estimates import Estimate
@@ -16,26 +14,27 @@ LEAST_NOISE = 0.002
 SHORTEST_LEVEL = 4  # runs on each side of a shift
 
 _PENALTY = 9.0  # lax, since every candidate is then tested by itself
-_MAD_TO_SD = 1.4826
 
 
 def p_value(estimate: Estimate) -> float:
-    """Of an estimate this far above zero when nothing changed."""
+    """The one-sided p-value of a t-test that the estimate is above zero."""
     return float(stdtr(estimate.df, -estimate.mean / estimate.error))
 
 
 def p_value_either_way(estimate: Estimate) -> float:
-    """One tail still: that on the estimate's own side."""
+    """The one-sided p-value in the direction of the estimate's sign: half the two-sided one."""
     return p_value(replace(estimate, mean=abs(estimate.mean)))
 
 
-def robust_deviation(values: Sequence[float]) -> float:
-    middle = median(values)
-    return _MAD_TO_SD * median(abs(value - middle) for value in values)
+def robust_deviation(values: Sequence[float] | np.ndarray) -> float:
+    """The median absolute deviation, scaled to estimate the standard deviation of normal noise."""
+    from scipy.stats import median_abs_deviation  # slow to import, and some importers need only a constant
+
+    return float(median_abs_deviation(values, scale="normal"))
 
 
 def without_spikes(times: np.ndarray) -> np.ndarray:
-    """One or two runs on a bad day give way to the median of five. That leaves the edge of a step alone."""
+    """The times with each outlier replaced by the median of the five runs around it, which keeps steps."""
     if len(times) < 5:
         return times
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(times, 2, mode="reflect"), 5)
@@ -45,43 +44,41 @@ def without_spikes(times: np.ndarray) -> np.ndarray:
 
 
 def _noise(times: np.ndarray) -> float:
-    """From one run to the next, which steps and creep hardly affect."""
-    return max(robust_deviation(np.diff(times).tolist()) / math.sqrt(2), LEAST_NOISE)
-
-
-class _NothingChanged(ruptures.base.BaseCost):  # type: ignore[misc]
-    """How badly a stretch of runs fits one level: its times scatter, and its paired changes are not zero."""
-
-    model = "paired"
-    min_size = 1
-
-    def fit(self, signal: np.ndarray) -> "_NothingChanged":
-        """The columns are the time and the paired change, each in units of its noise."""
-        self.signal = signal
-        times, changes = signal.T
-        self._sums, self._squares, self._changes = (
-            list(accumulate(column.tolist(), initial=0.0)) for column in (times, times**2, changes**2)
-        )
-        return self
-
-    def error(self, start: int, end: int) -> float:
-        whole = self._sums[end] - self._sums[start]
-        scatter = self._squares[end] - self._squares[start] - whole**2 / (end - start)
-        return float(scatter + self._changes[end] - self._changes[start + 1])  # the first is the step itself
+    """One run's standard deviation, from successive differences, which steps and creep hardly affect."""
+    return max(robust_deviation(np.diff(times)) / math.sqrt(2), LEAST_NOISE)
 
 
 def change_points(times: np.ndarray, changes: Sequence[Estimate | None]) -> list[int]:
-    """The runs that may start a new level. `changes` are each run's paired ones."""
+    """The runs that may start a new level, by binary segmentation. `changes` has each run's paired change."""
     if len(times) < 2:
         return []
-    sizes = [change.mean / change.error if change else 0.0 for change in changes]
-    signal = np.column_stack([(times - times.mean()) / _noise(times), sizes])
-    search = ruptures.Binseg(custom_cost=_NothingChanged(), min_size=1, jump=1)
-    return [int(at) for at in search.fit_predict(signal, pen=_PENALTY)[:-1]]
+    scaled = times / _noise(times)
+    paired = np.array([change.mean / change.error if change else 0.0 for change in changes])
+    cuts = []
+    segments = [(0, len(times))]
+    while segments:
+        start, end = segments.pop()
+        if end - start < 2:
+            continue
+        # A cut explains the scatter between its two sides, and the paired change of the run that it is at.
+        gains = _between_squares(scaled[start:end]) + paired[start + 1 : end] ** 2
+        if gains.max() > _PENALTY:
+            cut = start + 1 + int(gains.argmax())
+            cuts.append(cut)
+            segments += [(start, cut), (cut, end)]
+    return sorted(cuts)
+
+
+def _between_squares(values: np.ndarray) -> np.ndarray:
+    """The between-group sum of squares for a split before each value but the first."""
+    count = len(values)
+    left = np.arange(1, count)
+    squares: np.ndarray = np.cumsum(values - values.mean())[:-1] ** 2 * count / (left * (count - left))
+    return squares
 
 
 def lasting_shifts(times: np.ndarray, cuts: list[int], smallest: float, alpha: float) -> dict[int, float]:
-    """The cuts that the times alone bear out, with their sizes. The weakest goes until all the rest hold."""
+    """The log size of each cut that is significant in the times alone, by backward elimination."""
     cuts = list(cuts)
     while cuts:
         shifts = level_shifts(times, cuts)
@@ -103,6 +100,7 @@ def lasting_shifts(times: np.ndarray, cuts: list[int], smallest: float, alpha: f
 
 
 def level_shifts(times: np.ndarray, cuts: list[int]) -> list[Estimate]:
+    """The difference between the mean times after and before each cut."""
     levels = np.split(times, cuts)
     variance, df = _lasting_variance(_off_level(times, cuts), len(levels) + len(cuts))
     return [
@@ -112,7 +110,7 @@ def level_shifts(times: np.ndarray, cuts: list[int]) -> list[Estimate]:
 
 
 def rise(times: np.ndarray) -> Estimate:
-    """Of a straight line, from the first run to the last."""
+    """How far the least-squares line through the times rises from the first run to the last."""
     along, size, residuals = _fit_line(times)
     variance, df = _lasting_variance(residuals, 2)
     return Estimate(size, math.sqrt(variance / float(along @ along)), df)
@@ -129,7 +127,7 @@ def _fit_line(times: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
 
 
 def _lasting_variance(residuals: np.ndarray, fitted: int) -> tuple[float, float]:
-    """A variance and its degrees of freedom, allowing for a busy machine that stays busy for several runs."""
+    """The residuals' variance and its degrees of freedom, corrected for their lag-1 autocorrelation."""
     count = len(residuals)
     squares = max(float(residuals @ residuals), LEAST_NOISE**2 * count)
     memory = max(float(residuals[1:] @ residuals[:-1]) / squares, 0.0)
@@ -140,7 +138,7 @@ def _lasting_variance(residuals: np.ndarray, fitted: int) -> tuple[float, float]
 
 
 def _is_slope(times: np.ndarray, cuts: list[int]) -> bool:
-    """Steps will fit a steady rise too. Each one after the first has to earn its place."""
+    """True if a straight line fits better than steps, with a BIC penalty for each extra step."""
     stairs, line = _off_level(times, cuts), _fit_line(times)[2]
     allowance = 2 * math.log(len(times)) * (len(cuts) - 1) / len(times)
     return float(line @ line) < float(stairs @ stairs) * (1 + allowance)
