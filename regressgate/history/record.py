@@ -39,9 +39,7 @@ def _unfit(report: Report) -> str | None:
     if report.mode == "traces":
         return "it compares traces or workloads, not commits. Record a report of `pytest --regressgate`."
     if not re.fullmatch("[0-9a-f]{40,64}", report.head_commit or "") or not report.machine:
-        return (
-            "it names no commit or no hardware. Run the gate in a git repository that has a commit."
-        )
+        return "it names no commit or no hardware. Run the gate in a git repository that has a commit."
     if report.dirty:
         return (
             "tracked files differed from the commit when it was measured, so its times belong to no commit. "
