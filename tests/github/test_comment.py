@@ -11,6 +11,7 @@ from regressgate.model.report import Comparison
 from regressgate.store.reports import save_report
 from tests.github.fake_github import TOKEN, Fault, pull_request_event, workflow_run_event
 from tests.report.examples import Rendered, huge, passing, regressed, report_of
+from tests.versions import needs
 
 OLD, NEW, NEWEST = "a" * 40, "b" * 40, "c" * 40
 PASS, FAIL = report_of(passing()), report_of(regressed())
@@ -274,7 +275,13 @@ def test_a_server_that_says_little_still_gets_one_comment(github, comment, monke
     assert (github.count("POST"), "regressgate passed" in github.bodies()[0]) == (1, True)
 
 
-@pytest.mark.parametrize(("name", "value"), [("SSL_CERT_FILE", "gone.pem"), ("all_proxy", "ftp://127.0.0.1")])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        pytest.param("SSL_CERT_FILE", "gone.pem", marks=needs("httpx", "0.28", "an error on a missing file")),
+        ("all_proxy", "ftp://127.0.0.1"),
+    ],
+)
 def test_network_settings_that_cannot_be_used_are_a_warning(comment, capsys, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     assert comment(PASS) == 0

@@ -10,6 +10,7 @@ from regressgate.config.project import find_project
 from regressgate.config.workloads import Overrides
 from regressgate.gate.edits import add_edits
 from regressgate.model.report import Report
+from tests.versions import is_older, needs
 
 SMALL_BUDGET = """
     import pytest
@@ -150,17 +151,13 @@ def test_only_a_test_that_passes_as_written_gets_times(scratch):
             benchmark.pedantic(calls.append, args=(1,), rounds=2, iterations=1)
             assert len(calls) == 2
 
-        def test_rounds_are_set_up_and_torn_down(benchmark, tmp_path):
+        def test_rounds_are_set_up(benchmark):
             def use(items):
                 assert threading.current_thread() is threading.main_thread()
-                (tmp_path / "made").mkdir()
                 return items.pop()
 
-            def undo(items):
-                (tmp_path / "made").rmdir()
-
-            assert benchmark.pedantic(use, setup=lambda: (([7],), {}), teardown=undo) == 7
-            assert benchmark.stats["mean"] > 0 and not (tmp_path / "made").exists()
+            assert benchmark.pedantic(use, setup=lambda: (([7],), {})) == 7
+            assert benchmark.stats["mean"] > 0
         """,
     )
     outcome = scratch.gate(against="HEAD")
@@ -176,7 +173,7 @@ def test_only_a_test_that_passes_as_written_gets_times(scratch):
         "test_unused": ("skipped", "without calling `benchmark`"),
         "test_skipped": ("skipped", "needs a GPU"),
         "test_counts_its_rounds": ("new", "Base's tests lack it."),
-        "test_rounds_are_set_up_and_torn_down": ("new", "Base's tests lack it."),
+        "test_rounds_are_set_up": ("new", "Base's tests lack it."),
     }
     found = {each["id"].removeprefix("test_a.py::"): each for each in outcome.report["workloads"]}
     assert found.keys() == expected.keys()
@@ -187,6 +184,28 @@ def test_only_a_test_that_passes_as_written_gets_times(scratch):
     assert any("test_imports.py are not judged" in note for note in outcome.report["notes"])
     assert len(collected(scratch, "--lf")) == 4
     assert scratch.git("status", "--short") == "?? test_a.py"
+
+
+@needs("pytest-benchmark", "5.2", "pedantic's teardown")
+def test_every_round_is_torn_down(scratch):
+    scratch.commit()
+    scratch.write(
+        "test_a.py",
+        """
+        def test_it(benchmark, tmp_path):
+            def use(items):
+                (tmp_path / "made").mkdir()
+                return items.pop()
+
+            def undo(items):
+                (tmp_path / "made").rmdir()
+
+            assert benchmark.pedantic(use, setup=lambda: (([7],), {}), teardown=undo) == 7
+            assert benchmark.stats["mean"] > 0 and not (tmp_path / "made").exists()
+        """,
+    )
+    outcome = scratch.gate(against="HEAD")
+    assert outcome.verdicts == {"test_a.py::test_it": "new"}, outcome.text
 
 
 def test_stored_baselines_cover_benchmarks(scratch):
@@ -258,6 +277,9 @@ def test_options_for_ordinary_runs_do_not_get_in_the_way(scratch):
     outcome = scratch.cli("profile", "test_a.py::test_it")
     assert outcome.status == 0, outcome.text
     assert "result: 4950" in outcome.stdout and "work" in outcome.stdout
+    if is_older("pytest-benchmark", "5.3"):  # it creates the file as it parses the option
+        assert (scratch.root / "out.json").read_bytes() == b""
+        (scratch.root / "out.json").unlink()
     left = {path.name for path in scratch.root.iterdir()}
     assert left == {".git", ".gitignore", "pytest.ini", "test_a.py", "regressgate-report"}
 

@@ -1,5 +1,8 @@
 """The plugin among pytest's other flags and plugins."""
 
+import contextlib
+import os
+import subprocess
 import sys
 
 import pytest
@@ -71,6 +74,23 @@ def test_last_failed_measures_only_what_failed(project):
     assert len(first.verdicts) == 3
     assert "other tests are deselected" in first.stdout
     assert again.verdicts == {"two[size=2]": "wrong-output"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_a_terminal_gets_a_progress_bar(project):
+    screen, stderr = os.openpty()
+    command = [sys.executable, "-m", "pytest", "--regressgate", "--regressgate-against=HEAD", "-k", "one"]
+    env = project.env | {"TERM": "xterm", "PYTHONIOENCODING": "utf-8"}
+    shown = b""
+    with subprocess.Popen(
+        command, cwd=project.root, env=env, stdout=subprocess.DEVNULL, stderr=stderr
+    ) as run:
+        os.close(stderr)
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert (run.returncode, "━" in shown.decode()) == (0, True), shown.decode()
 
 
 def test_xdist_and_coverage_in_addopts_give_one_report_from_untraced_workers(scratch):

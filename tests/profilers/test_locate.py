@@ -9,6 +9,7 @@ from torch import nn
 
 from regressgate.model.located import Input
 from regressgate.profilers import lines
+from tests.versions import needs
 
 SOURCES = {__file__: "here.py"}
 
@@ -41,7 +42,7 @@ def test_each_op_has_its_line_module_and_inputs(bench):
     ]
     (clone,) = named(located, "aten::clone")
     assert (clone.place.stack[0].line, clone.place.module) == (line_with(Net.forward, "contig"), "Net")
-    assert clone.inputs == (Input("float32", (4, 3), "non-contiguous"),)
+    assert [(each.dtype, each.shape) for each in clone.inputs] == [("float32", (4, 3))]
     (sin,) = named(located, "aten::sin")
     assert (sin.inputs, sin.allocated_bytes) == ((Input("float64", (4, 3)),), 96)
     assert located.recorded == 0
@@ -60,6 +61,13 @@ def test_a_backward_op_belongs_to_its_forward_line(bench):
     assert sys.gettrace() is before
 
 
+@needs("torch", "2.13", "the strides of inputs")
+def test_a_transposed_input_is_seen(bench):
+    located = bench.record("python", factory=lambda: (Net().eval(), torch.ones(3, 4))).locate(SOURCES)
+    assert named(located, "aten::clone")[0].inputs == (Input("float32", (4, 3), "non-contiguous"),)
+
+
+@needs("torch", "2.13", "the strides of inputs")
 def test_sparse_lists_and_channels_last_are_seen(bench):
     sparse, image = torch.eye(4).to_sparse(), torch.ones(1, 2, 3, 3).to(memory_format=torch.channels_last)
     step = lambda: (torch.mm(sparse, torch.ones(4, 2)), torch.cat([image, image]))  # noqa: E731

@@ -17,6 +17,8 @@ from regressgate.profilers.torch.recorder import capture, split_by_device
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse .* beta state")
 X = torch.ones(8, 8)
+# It outlives its test: in torch 2.9, torch.compile fails once a library has been collected.
+LIBRARY = torch.library.Library("regressgate_test", "DEF")
 
 
 def times(count):
@@ -55,9 +57,8 @@ def test_counts_and_times_equal_key_averages_on_the_same_capture():
 
 
 def test_counts_are_those_known_by_construction_with_threads_scopes_and_custom_ops(bench):
-    library = torch.library.Library("regressgate_test", "DEF")
-    library.define("twice(Tensor x) -> Tensor")
-    library.impl("twice", lambda x: x + x, "CPU")
+    LIBRARY.define("twice(Tensor x) -> Tensor")
+    LIBRARY.impl("twice", lambda x: x + x, "CPU")
 
     def step():
         with record_function("stage"):

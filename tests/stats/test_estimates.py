@@ -35,7 +35,9 @@ def test_welch_agrees_with_scipy():
     base, head = values(2, 6), values(3, 9, 0.1)
     expected = stats.ttest_ind(head, base, equal_var=False)
     estimate = welch(base, head)
-    assert (estimate.mean / estimate.error, estimate.df) == pytest.approx((expected[0], expected.df))
+    statistic = estimate.mean / estimate.error
+    p_value = 2 * stats.t.sf(abs(statistic), estimate.df)  # checks df, which scipy 1.10 does not return
+    assert (statistic, p_value) == pytest.approx((expected.statistic, expected.pvalue), rel=1e-9, abs=0)
 
 
 def test_runs_are_pooled_and_drift_widens_them():
