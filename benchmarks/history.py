@@ -29,7 +29,7 @@ from regressgate.config.load import load_workloads
 from regressgate.config.project import find_project
 from regressgate.gate.context import open_context
 from regressgate.history.model import Mark, RecordedRun
-from regressgate.history.record import measured
+from regressgate.history.store import measured
 from regressgate.history.timelines import timelines
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler

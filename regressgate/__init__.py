@@ -38,9 +38,8 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'regressgate' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(
-        import_module(f"regressgate.model.{_TYPES[name]}" if name in _TYPES else "regressgate.api"), name
-    )
+    module = f"model.{_TYPES[name]}" if name in _TYPES else "api"
+    return getattr(import_module(f"regressgate.{module}"), name)
 
 
 def __dir__() -> list[str]:

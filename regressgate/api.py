@@ -1,6 +1,5 @@
 """The public Python functions: read a trace, profile a callable, diff two profiles, render a table."""
 
-import cProfile
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from regressgate.model.device import device_named
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Domain, Profile
 from regressgate.model.report import Comparison
-from regressgate.model.subject import Repeat, Subject
+from regressgate.profilers.cprofile import FunctionRecorder
 from regressgate.report import escape
 from regressgate.report.tables import Style, diff_table, profile_table
 from regressgate.tracediff.amounts import Per, typical_profile
@@ -19,7 +18,6 @@ from regressgate.tracediff.files import read_saved
 from regressgate.tracediff.judge import Terms, compare_captures
 from regressgate.tracediff.tables import largest_changes
 from regressgate.traces import View
-from regressgate.traces.formats.cprofile import stats_profile
 from regressgate.workloads.python.function import Finisher, FunctionSubject
 
 
@@ -62,7 +60,7 @@ def profile(
     for _ in range(warmup):
         subject.call()
     if profiler == "cprofile":
-        return _python_profile(subject, repeat).per_iteration(iterations)
+        return FunctionRecorder(subject).profile(repeat).per_iteration(iterations)
     from regressgate.profilers.torch.recorder import TorchRecorder
 
     return TorchRecorder(subject, device).profile(repeat).per_iteration(iterations)
@@ -112,19 +110,6 @@ def render(
         table = diff_table(largest_changes(result, rows), labels=labels, style=style)
     words = escape.prose if style == "markdown" else escape.line
     return table if style == "csv" else "\n\n".join([*map(words, warnings), table])
-
-
-def _python_profile(subject: Subject, repeat: Repeat) -> Profile:
-    with cProfile.Profile() as session:
-        repeat(subject.call)
-    session.create_stats()
-    own = (f"{Path(__file__).parent}{os.sep}", cProfile.__file__)
-    stats = {
-        key: row
-        for key, row in session.stats.items()
-        if not key[0].startswith(own) and "_lsprof" not in key[2]
-    }
-    return stats_profile(stats)
 
 
 def _profiles(side: object) -> list[Profile]:

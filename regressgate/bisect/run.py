@@ -1,27 +1,228 @@
-"""Finds the first commit at which a workload is slow. The user's repository is only read."""
+"""Finds the first slow commit by paired runs that follow one row. The user's repository is only read."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from regressgate.bisect.result import Bisection
 from regressgate.bisect.search import SHARE_OF_A_COMMIT, SHARE_OF_A_SPREAD, Culprit, Parents, first_slow
-from regressgate.bisect.trials import Checkouts, PairedTrials, Slowdown, slowdowns
-from regressgate.compare.findings import Judgement
+from regressgate.compare.designs import PairedDesign
+from regressgate.compare.findings import Finding, Judgement
+from regressgate.compare.work import amount
 from regressgate.gate.context import RunContext
 from regressgate.gate.run import judge_pairs
-from regressgate.git.commands import changed_files, git, is_shallow, require_commit, try_git
-from regressgate.model.errors import RegressgateError, SettingError, WorkloadError, suggest
+from regressgate.git.commands import GitError, changed_files, git, is_shallow, require_commit, try_git
+from regressgate.measure.processes import Side
+from regressgate.measure.sampler import Sampler
+from regressgate.model.errors import DeviceAbsentError, RegressgateError, SettingError, WorkloadError, suggest
+from regressgate.model.metric import BUILT_IN
 from regressgate.model.report import Comparison
-from regressgate.model.sample import Evidence
+from regressgate.model.sample import Evidence, typical
 from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
 from regressgate.report import units, wording
 from regressgate.report.comparison import to_comparison, to_row
-from regressgate.stats.estimates import PASS_ALPHA
-from regressgate.stats.stopping import PAIRS_TO_REGRESS
+from regressgate.stats.decisions import Criterion, Decision
+from regressgate.stats.estimates import PASS_ALPHA, Estimate
+from regressgate.stats.stopping import FEWEST_PAIRS, PAIRS_TO_REGRESS, PairLimits, Status, sample_pairs
+
+_PAIRS_TO_CONFIRM, _MOST_PAIRS, _MOST_CAREFUL_PAIRS = 6, 12, 40
+_CONFIRMING_ALPHA = 0.002  # at each look
+_DISTANCE, _CAREFUL_DISTANCE = 2.5, 3.5  # from the halfway mark, in standard errors
+_KEPT_CHECKOUTS = 5  # enough that the two bounds are seldom built again for the confirmation
 
 _NAMED_SUSPECTS = 50
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """A finding that regressed from good to bad."""
+
+    finding: Finding
+    size: float  # the log of how much worse bad is than good
+    noise: float  # the standard deviation of one pair; zero for a figure that is counted
+
+    def between(self, base: Evidence, head: Evidence) -> Estimate | None:
+        """The log of how much worse head is. None with too few pairs, or where a side lacks the figure."""
+        return _worsening(self.finding, base, head)
+
+    def finding_between(self, base: Evidence, head: Evidence) -> Finding:
+        """The same finding for two other commits, between which it has an estimate."""
+        of, test = self.finding, None
+        if _is_noisy(of):
+            estimate = PairedDesign(base.samples, head.samples).estimate(of.quantity)
+            test = Decision("regressed", Criterion(0, _CONFIRMING_ALPHA), estimate, _CONFIRMING_ALPHA)
+        old, new = (_value(of, side) or 0 for side in (base, head))
+        return Finding(
+            kind=of.kind, name=of.name, metric=of.metric, ops=of.ops, base=old, head=new, test=test
+        )
+
+    def is_placed(self, estimate: Estimate, pairs: int, *, careful: bool) -> bool:
+        """True if a change is clearly nearer to nothing or to the whole size."""
+        error = max(estimate.error, self.noise / math.sqrt(pairs))
+        if _is_noisy(self.finding) and careful and pairs < _PAIRS_TO_CONFIRM:
+            return False
+        return abs(estimate.mean - self.size / 2) >= error * (_CAREFUL_DISTANCE if careful else _DISTANCE)
+
+    def is_shown(self, estimate: Estimate, pairs: int, share: float) -> bool | None:
+        """True if a change is surely above zero and has `share` of the size. None while that is unknown."""
+        if _is_noisy(self.finding) and pairs < _PAIRS_TO_CONFIRM:
+            return None
+        wanted = share * self.size
+        if estimate.mean >= wanted and estimate.excludes_zero(_CONFIRMING_ALPHA):
+            return True
+        return False if estimate.mean + estimate.margin(PASS_ALPHA) < wanted else None
+
+
+def slowdowns(judgement: Judgement, base: Evidence, head: Evidence) -> list[Slowdown]:
+    """The clearest first. An op that was judged in a sum is followed by itself only if that is clearer."""
+    found = []
+    for finding in judgement.leading:
+        estimate = _worsening(finding, base, head) if finding.verdict == "regressed" else None
+        if estimate and estimate.mean > 0:
+            found.append(Slowdown(finding, estimate.mean, estimate.error * len(head.samples) ** 0.5))
+    # Memory that only follows from an op's growth should not stand in for that op.
+    return sorted(found, key=lambda each: (each.finding.metric.category == "memory", each.noise / each.size))
+
+
+def _is_noisy(finding: Finding) -> bool:
+    return bool(finding.test or finding.judged_in)
+
+
+def _worsening(finding: Finding, base: Evidence, head: Evidence) -> Estimate | None:
+    old, new = (_value(finding, side) for side in (base, head))
+    if finding.ops is None and (old is None or new is None):
+        return None
+    if _is_noisy(finding):
+        if len(head.samples) < FEWEST_PAIRS:
+            return None
+        estimate = PairedDesign(base.samples, head.samples).estimate(finding.quantity)
+        return replace(estimate, mean=finding.metric.sign * estimate.mean)
+    if old is None or new is None:
+        return None
+    # Growth from nothing has no ratio, so there it is counted from what bad has.
+    start = 0 if finding.base else finding.head or 1
+    return Estimate(finding.metric.sign * math.log(max(new + start, 1e-9) / max(old + start, 1e-9)), 0, 1e3)
+
+
+def _value(finding: Finding, side: Evidence) -> float | None:
+    if not (finding.metric.exact and finding.metric in BUILT_IN):
+        return typical(side.samples, finding.quantity)
+    if side.work is None:
+        return None
+    if finding.ops is None:
+        return sum(amount(op, finding.metric) or 0 for op in side.work.ops)
+    values = [amount(op, finding.metric) for op in side.work.ops if op.id in finding.ops]
+    return None if None in values else sum(filter(None, values))
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """One look of a trial."""
+
+    value: bool
+    is_sure: bool
+
+    @property
+    def status(self) -> Status:
+        return Status(inconclusive=not self.is_sure)
+
+
+class Checkouts(contextlib.ExitStack):
+    """The few commits that were used last. Use it in a `with`."""
+
+    def __init__(self, context: RunContext, workload: Workload) -> None:
+        super().__init__()
+        self._context, self._workload = context, workload
+        self._live: dict[str, tuple[Side, contextlib.ExitStack]] = {}
+
+    def sampler(self, before: str, after: str) -> Sampler:
+        return Sampler(self._context.workers, [self._side(before), self._side(after)])
+
+    def _side(self, commit: str) -> Side:
+        if commit not in self._live:
+            stack = self.enter_context(contextlib.ExitStack())
+            try:
+                side = stack.enter_context(self._context.sides.passing(self._workload, commit))
+            except GitError as error:  # such as a submodule's commit that was never fetched
+                raise WorkloadError(str(error)).on(commit[:10]) from None
+            self._live[commit] = side, stack
+        self._live[commit] = self._live.pop(commit)
+        if len(self._live) > _KEPT_CHECKOUTS:
+            self._live.pop(next(iter(self._live)))[1].close()
+        return self._live[commit][0]
+
+
+class PairedTrials:
+    """The `Trials` of the search. Every worker forks from the one server that `context` keeps."""
+
+    def __init__(self, context: RunContext, checkouts: Checkouts, slowdown: Slowdown, commits: int) -> None:
+        self._context, self._checkouts, self._slowdown = context, checkouts, slowdown
+        self._expected = math.log2(commits) + 2
+        self._asked = 1
+        self.skipped: dict[str, str] = {}
+        self.confirmed: dict[tuple[str, str], Sequence[Evidence]] = {}
+
+    def is_slow(self, start: str, commit: str, *, careful: bool) -> bool | None:
+        """When the pairs run out, the nearer answer is given: the confirmation will catch a wrong one."""
+        slowdown = self._slowdown
+
+        def answer(estimate: Estimate, pairs: int) -> _Answer:
+            is_sure = slowdown.is_placed(estimate, pairs, careful=careful)
+            return _Answer(estimate.mean > slowdown.size / 2, is_sure)
+
+        with self._skipping(start, commit):
+            most = _MOST_CAREFUL_PAIRS if careful else _MOST_PAIRS
+            return self._try(self._checkouts.sampler(start, commit), answer, most, f"trying {commit[:10]}")
+        return None
+
+    def confirms(self, before: str, after: str, share: float) -> bool | None:
+        def answer(estimate: Estimate, pairs: int) -> _Answer:
+            shown = self._slowdown.is_shown(estimate, pairs, share)
+            return _Answer(bool(shown), shown is not None)
+
+        with self._skipping(before, after):
+            sampler = self._checkouts.sampler(before, after)
+            doing = f"confirming {after[:10]} against {before[:10]}"
+            if is_shown := self._try(sampler, answer, _MOST_CAREFUL_PAIRS, doing):
+                self.confirmed[before, after] = sampler.evidence()
+            return is_shown
+        return None
+
+    def _try(
+        self, sampler: Sampler, answer: Callable[[Estimate, int], _Answer], most: int, doing: str
+    ) -> bool:
+        workload = sampler.sides[1].workload
+        self._context.done = min(self._asked / self._expected, 0.95)
+        self._asked += 1
+
+        def take() -> float:
+            self._context.say(f"{workload.id}: {doing}, pair {sampler.count + 1}")
+            return sampler.sample()
+
+        def look(is_last: bool) -> _Answer:
+            if estimate := self._slowdown.between(*sampler.evidence()):
+                return answer(estimate, sampler.count)
+            if sampler.count >= FEWEST_PAIRS:
+                raise WorkloadError(f"It gives no steady figure for {self._slowdown.finding.name}.")
+            return _Answer(False, is_sure=False)
+
+        limits = PairLimits(
+            workload.budget, first_look=1, fewest=_PAIRS_TO_CONFIRM, overrun=math.inf, most=most
+        )
+        return sample_pairs(take, look, limits).value
+
+    @contextlib.contextmanager
+    def _skipping(self, before: str, after: str) -> Iterator[None]:
+        try:
+            yield
+        except DeviceAbsentError:
+            raise
+        except WorkloadError as error:
+            commit = before if error.side == before[:10] else after
+            self.skipped[commit] = str(error.on(None))
 
 
 def bisect(

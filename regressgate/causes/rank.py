@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from regressgate.causes.blame import BESIDE, FEEDS, ISSUES, Blame, Blamer
 from regressgate.causes.differences import (
     Difference,
+    Match,
     PythonTime,
     allocated_bytes,
     allocation_differences,
@@ -15,13 +15,16 @@ from regressgate.causes.differences import (
     costliest,
     count,
     growth_ns,
+    in_heads_terms,
+    line_of,
+    match_calls,
+    steadiest,
     sum_differences,
     time_ns,
     total_grew,
     work_differences,
 )
-from regressgate.causes.edits import Change
-from regressgate.causes.match import Match, in_heads_terms, line_of, match_calls, steadiest
+from regressgate.causes.edits import BESIDE, FEEDS, ISSUES, Blame, Blamer, Change
 from regressgate.compare.findings import Judgement
 from regressgate.compare.work import Step
 from regressgate.model.located import Located, Place
@@ -77,10 +80,8 @@ def explain(judgement: Judgement, base: Seen, head: Seen) -> list[Explanation]:
     for difference, blame in _blamed([f for f in differences if weight(f) >= least], blamer, change):
         if blame and blame.distance >= BESIDE and judgement.libraries:  # the upgrade is as likely
             blame = None
-        key = (
-            blame.edit.hunk if blame else line_of(difference.place) or (difference.by_sums and difference.op)
-        )
-        groups[key].append((difference, blame))
+        place = line_of(difference.place) or (difference.by_sums and difference.op)
+        groups[blame.edit.hunk if blame else place].append((difference, blame))
 
     def rank(group: list[tuple[Difference, Blame | None]]) -> float:
         start = max((4 if blame.distance < FEEDS else 2 for _, blame in group if blame), default=1)
@@ -104,9 +105,8 @@ def _differences(
 ) -> list[Difference]:
     match = match_calls(old.calls, new.calls) if old else Match([], [], [])
     ignored = {finding.name for finding in judgement.of_kind("op") if finding.verdict == "ignored"}
-    found = [
-        f for f in (*work_differences(match, change), *allocation_differences(match)) if f.op not in ignored
-    ]
+    found = [*work_differences(match, change), *allocation_differences(match)]
+    found = [difference for difference in found if difference.op not in ignored]
     costs = [replace(b, self_ns=b.self_ns - a.self_ns) for a, b in match.same] if old else new.calls
 
     def is_touched(place: Place) -> bool:
@@ -136,9 +136,7 @@ def _scales(judgement: Judgement, head: Located) -> Callable[[Difference], float
     """A difference's weight: its share of the time, and of the bytes if it is memory that regressed."""
     total = judgement.total
     all_ns = (total.head if total else 0) or time_ns(head.calls) or 1
-    of_memory = any(
-        each.metric.category == "memory" and each.verdict == "regressed" for each in judgement.leading
-    )
+    of_memory = any(f.metric.category == "memory" and f.verdict == "regressed" for f in judgement.leading)
     all_bytes = allocated_bytes(head.calls)
 
     def weight(difference: Difference) -> float:
@@ -146,9 +144,7 @@ def _scales(judgement: Judgement, head: Located) -> Callable[[Difference], float
             return 1.0
         memory = difference.size_bytes / max(all_bytes, difference.size_bytes, 1) / 4 if of_memory else 0
         grown = 1e-6 * min(difference.step.change, 100) if difference.step else 0  # where no time is known
-        return (
-            max(difference.ns - difference.saved_ns, difference.ns / 20, 0) / all_ns + max(memory, 0) + grown
-        )
+        return _cost_ns(difference) / all_ns + max(memory, 0) + grown
 
     return weight
 
@@ -215,10 +211,11 @@ def _lead(
 ) -> tuple[Difference, Blame | None]:
     """The costliest difference of the costliest kind."""
 
-    def cost(difference: Difference) -> tuple[float, float]:
-        return max(difference.ns - difference.saved_ns, difference.ns / 20, 0), weight(difference)
-
     kinds: defaultdict[str, float] = defaultdict(float)
     for difference, _ in group:
-        kinds[difference.kind] += cost(difference)[0] * _TELLING.get(difference.kind, 1)
-    return max(group, key=lambda pair: (pair[0].kind == "grad", kinds[pair[0].kind], cost(pair[0])))
+        kinds[difference.kind] += _cost_ns(difference) * _TELLING.get(difference.kind, 1)
+    return max(group, key=lambda p: (p[0].kind == "grad", kinds[p[0].kind], _cost_ns(p[0]), weight(p[0])))
+
+
+def _cost_ns(difference: Difference) -> float:
+    return max(difference.ns - difference.saved_ns, difference.ns / 20, 0)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from regressgate.causes.blame import ISSUES, ONLY
 from regressgate.causes.differences import Difference, called, costliest, count, dtypes, elements, layouts
+from regressgate.causes.edits import ISSUES, ONLY
 from regressgate.causes.rank import Explanation
 from regressgate.model.located import Calls
 from regressgate.model.report import Cause

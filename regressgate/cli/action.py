@@ -23,9 +23,7 @@ SUMMARY_LIMIT = 2**20  # bytes from one step; GitHub drops a longer summary whol
 
 def configure(parser: argparse.ArgumentParser) -> None:
     steps = parser.add_subparsers(metavar="STEP", required=True)
-    base = steps.add_parser(
-        "base", help="fetch the commit to pair with and print it; nothing means stored mode"
-    )
+    base = steps.add_parser("base", help="fetch and print the commit to pair with; nothing means stored mode")
     base.add_argument("--against", default="auto", help="auto, stored, @baseline or a revision")
     base.set_defaults(step=_base)
     edits = steps.add_parser("edits", help="add to a report against baselines what the change does to them")

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from regressgate.cli import PASSED
 from regressgate.github.annotations import Annotation, command
-from regressgate.github.body import DEFAULT_GATE, Draft, render_body
 from regressgate.github.client import ApiError, Client
-from regressgate.github.comment import post_comment
+from regressgate.github.comment import DEFAULT_GATE, Draft, post_comment, render_body
 from regressgate.github.event import Event, measuring_run, read_event
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Report
@@ -31,9 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="always",
         help="with `attention`, a plain pass edits an existing comment but starts none",
     )
-    add(
-        "--running", action="store_true", help="read no report; mark an existing comment as awaiting this run"
-    )
+    add("--running", action="store_true", help="read no report; mark the comment as awaiting this run")
     add("--dry-run", action="store_true", help="print the comment instead of posting it")
 
 

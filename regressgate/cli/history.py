@@ -8,8 +8,7 @@ from regressgate.cli import PASSED
 from regressgate.cli.arguments import positive
 from regressgate.git.commands import find_top
 from regressgate.history.model import HISTORY_FORMAT
-from regressgate.history.record import runs_in
-from regressgate.history.store import DEFAULT_STORE, add_run, push_runs
+from regressgate.history.store import DEFAULT_STORE, add_run, push_runs, runs_in
 from regressgate.model.errors import RegressgateError
 from regressgate.report import escape, units
 from regressgate.store.files import write_text

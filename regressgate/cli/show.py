@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from regressgate.cli import PASSED
 from regressgate.cli.arguments import add_trace_options, positive, print_json, row_limit, warn, with_program
-from regressgate.model.profile import Profile
+from regressgate.model.profile import Op, Profile
 from regressgate.model.report import REPORT_FORMAT
 from regressgate.report import escape
 from regressgate.report.tables import profile_table
@@ -95,19 +95,15 @@ def _document(args: argparse.Namespace, profile: Profile, dump: "Dump | None") -
         "total": profile.total,
         "figures": [{"name": name, "unit": unit, "value": value} for name, unit, value in profile.figures],
         **({"link": args.link} if args.link else {}),
-        "ops": [
-            {
-                "name": op.name,
-                "domain": op.domain,
-                "count": op.count,
-                "self": op.self_time,
-                "total": op.total_time,
-            }
-            | ({} if op.median is None else {"median": op.median})
-            for op in ops[: row_limit(args)]
-        ],
+        "ops": list(map(_op_record, ops[: row_limit(args)])),
         **({"events": dump.events, "outputs": dump.outputs} if dump else {}),
     }
+
+
+def _op_record(op: Op) -> dict[str, object]:
+    times = {"self": op.self_time, "total": op.total_time, "median": op.median}
+    known = {key: time for key, time in times.items() if time is not None}
+    return {"name": op.name, "domain": op.domain, "count": op.count, **known}
 
 
 def _list_kernels(args: argparse.Namespace, view: View) -> int:

@@ -97,9 +97,7 @@ class StoredDesign(Design):
         views = [self._view(quantity, lambda sample: 0, _MACHINE_DRIFT)]
         metric, probe = quantity.metric, Quantity(PROBE)
         if metric.category == "time" and all(sample.median(probe) for sample in (*self.base, *self.head)):
-            views.append(
-                self._view(quantity, lambda sample: metric.sign * _log(sample, probe), _MACHINE_DRIFT)
-            )
+            views.append(self._view(quantity, lambda each: metric.sign * _log(each, probe), _MACHINE_DRIFT))
         return views
 
     def _by_peers(self, quantity: Quantity, peers: Sequence[Quantity]) -> Runs:

@@ -7,7 +7,7 @@ from regressgate.compare.designs import BLIND_ABOVE, Design
 from regressgate.compare.figures import judged_figure, needs_test, untested_figures
 from regressgate.compare.findings import Finding, Judgement
 from regressgate.compare.ops import OpTable, allocation_findings, row_alpha, time_findings, with_work
-from regressgate.compare.output import can_compare, output_difference, tolerance_of
+from regressgate.compare.work import can_compare, output_difference, tolerance_of
 from regressgate.model import notes
 from regressgate.model.metric import TIME, Metric
 from regressgate.model.report import FAILURES
@@ -91,10 +91,9 @@ def concluded(judgement: Judgement, threshold: float) -> Judgement:
     if detectable is None or detectable > max(BLIND_ABOVE, threshold * SLACK):
         return replace(judgement, verdict="inconclusive", reason=notes.TooNoisy(BLIND_ABOVE))
     if "inconclusive" in verdicts:
-        missing = (f.name for f in judgement.findings if f.verdict == "inconclusive" and not f.test)
-        return replace(
-            judgement, verdict="inconclusive", reason=next(map(notes.MetricMissing, missing), None)
-        )
+        missing = [f.name for f in judgement.findings if f.verdict == "inconclusive" and not f.test]
+        reason = notes.MetricMissing(missing[0]) if missing else None
+        return replace(judgement, verdict="inconclusive", reason=reason)
     has_gain = "improved" in verdicts and judgement.total is not None and judgement.total.growth < 0
     return replace(judgement, verdict="improved" if has_gain else "pass")
 

@@ -12,7 +12,7 @@ from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison, Report
 from regressgate.report import wording
 from regressgate.report.comparison import noted, with_reason
-from regressgate.store.acceptances import (
+from regressgate.store.baselines import (
     Acceptance,
     acceptance_path,
     baseline_digest,

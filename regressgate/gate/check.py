@@ -82,10 +82,8 @@ def check(
         report = replace(report, complete=True, errors=(str(error),))
         raise RegressgateError(str(error)) from None
     finally:
-        workloads = (
-            replace(found[w.id], file=w.file, line=w.lines.get("")) for w in selected if w.id in found
-        )
-        report = conclude(replace(report, workloads=tuple(workloads)))
+        judged = (replace(found[w.id], file=w.file, line=w.lines.get("")) for w in selected if w.id in found)
+        report = conclude(replace(report, workloads=tuple(judged)))
         publish(report, folder)
     return report
 
@@ -111,10 +109,8 @@ def _with_base(report: Report, context: RunContext, catalog: Catalog, selected: 
         edits = describe_edits(project, context.sides.base_project(commit))
         return replace(report, base_commit=commit, edits=edits)
     if not any(baseline_path(project.baselines, workload.id).exists() for workload in catalog.workloads):
-        folder = project.shown(project.baselines)
-        return replace(
-            report, errors=(f"There is no baseline in {folder}/. Run `regressgate update-baseline`.",)
-        )
+        error = f"There is no baseline in {project.shown(project.baselines)}/."
+        return replace(report, errors=(f"{error} Run `regressgate update-baseline`.",))
     return report
 
 

@@ -21,8 +21,7 @@ from regressgate.model.report import Report
 from regressgate.model.workload import Rules, Settings, Workload
 from regressgate.report import units
 from regressgate.report.wording import NO_EDITS
-from regressgate.store.acceptances import acceptance_path, content_digest
-from regressgate.store.baselines import baseline_files
+from regressgate.store.baselines import acceptance_path, baseline_files, content_digest
 from regressgate.store.files import file_stem
 
 _RULES = {field.name for field in fields(Rules)}

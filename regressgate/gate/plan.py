@@ -19,12 +19,11 @@ from regressgate.measure.code import (
 )
 from regressgate.measure.machine import this_machine
 from regressgate.model import notes
-from regressgate.model.baseline import Baseline, Record
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.model.sample import Baseline, Record
 from regressgate.model.workload import Workload
-from regressgate.store.acceptances import baseline_digest
-from regressgate.store.baselines import baseline_path, load_baseline
+from regressgate.store.baselines import baseline_digest, baseline_path, load_baseline
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,7 @@ class Stored:
     def records_of_this_host(self) -> list[Record]:
         """Whatever their accelerator, which is not known until a worker has run. A current one is first."""
         host = this_machine(self.workload.env)
-        found = (
-            record for record in self.baseline.records if replace(record.machine, accelerator=None) == host
-        )
+        found = (each for each in self.baseline.records if replace(each.machine, accelerator=None) == host)
         return sorted(found, key=lambda record: not self.baseline.is_current(record))
 
 

@@ -11,9 +11,9 @@ from regressgate.gate.plan import Done, HeadOnly, Paired, Plan, Stored, plan_rep
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
 from regressgate.model import notes
-from regressgate.model.baseline import Record
 from regressgate.model.benchmark import NoSuchTestError
 from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.model.sample import Record
 from regressgate.stats.stopping import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairLimits, sample_pairs, sample_runs
 
 PROCESSES_PER_RUN = 2
@@ -91,7 +91,7 @@ def judge_pairs(
     judgement = sample_pairs(take, look, PairLimits(workload.budget, first_look))
     if sampler.take_turns:
         judgement = judgement.noted(notes.TookTurns())
-    libraries = library_changes(*(side.origins.libraries for side in sampler.taken))
+    libraries = changed_versions(*(side.origins.libraries for side in sampler.taken))
     return replace(judgement, seconds=sampler.seconds, libraries=libraries)
 
 
@@ -99,7 +99,7 @@ def too_few_pairs(pairs: int, seconds: float, budget_s: float) -> notes.TooFewPa
     return notes.TooFewPairs(pairs, PAIRS_TO_REGRESS, budget_s, seconds / pairs * PAIRS_TO_REGRESS)
 
 
-def library_changes(
+def changed_versions(
     base: Mapping[str, str], head: Mapping[str, str]
 ) -> dict[str, tuple[str | None, str | None]]:
     """Only versions count. A library that one side alone imports is a change in the code."""
@@ -139,15 +139,14 @@ class _StoredRuns:
             raise WorkloadError(f"Its baseline ran on {used}, and head's capture shows no accelerator.")
         if record and self._baseline.is_current(record):
             design = StoredDesign(record.evidence.samples, head.samples)
-            judgement = _with_drift(
-                judge(workload, record.evidence, head, design, declared=self._context.declared)
-            )
+            judgement = judge(workload, record.evidence, head, design, declared=self._context.declared)
+            judgement = _with_drift(judgement)
         else:
             note = notes.OtherMachine(str(self._baseline.reference.machine), is_outdated=record is not None)
             record = self._baseline.reference
             judgement = judge_work(workload, record.evidence, head).noted(note)
         self._record = record
-        libraries = library_changes(record.libraries, taken.origins.libraries)
+        libraries = changed_versions(record.libraries, taken.origins.libraries)
         return replace(
             judgement, seconds=self._sampler.seconds, base_commit=record.code.commit, libraries=libraries
         )

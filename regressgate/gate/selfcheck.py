@@ -33,9 +33,7 @@ class Sensitivity:
 class Selfcheck:
     workload: Workload
     judgement: Judgement  # as the gate would have given it
-    rows: tuple[
-        Sensitivity, ...
-    ] = ()  # the total, then each op or figure that is tested alone, noisiest first
+    rows: tuple[Sensitivity, ...] = ()  # the total, then each row that is tested alone, noisiest first
     too_few: TooFewPairs | None = None
 
 

@@ -1,6 +1,5 @@
 """Measures workloads and stores their baselines."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,23 +7,22 @@ from pathlib import Path
 from regressgate.compare.designs import StoredDesign
 from regressgate.compare.findings import Judgement
 from regressgate.compare.judge import judge, judge_work
-from regressgate.compare.output import output_difference, tolerance_of
-from regressgate.compare.work import work_changes
+from regressgate.compare.work import output_difference, tolerance_of, work_changes
 from regressgate.config.definition import definition_changes, definition_of
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
 from regressgate.gate.context import RunContext, preflight
-from regressgate.gate.run import PROCESSES_PER_RUN, library_changes
+from regressgate.gate.run import PROCESSES_PER_RUN, changed_versions
 from regressgate.measure.code import identify_code
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
 from regressgate.model import notes
-from regressgate.model.baseline import Baseline, Record
 from regressgate.model.errors import RegressgateError
+from regressgate.model.sample import Baseline, Record
 from regressgate.model.work import Work
 from regressgate.model.workload import Workload
 from regressgate.store import baselines
-from regressgate.store.acceptances import drop_acceptance
+from regressgate.store.baselines import drop_acceptance
 from regressgate.worker.messages import Request
 from regressgate.worker.server import Server
 
@@ -108,12 +106,11 @@ def _store(context: RunContext, workload: Workload, record: Record) -> Update:
     remarks += [notes.OutdatedTimes(str(other.machine)) for other in new.others if not new.is_current(other)]
     before, head = old.on(record.machine), replace(record.evidence, notes=())
     if before:
-        judgement = judge(
-            workload, before.evidence, head, StoredDesign(before.evidence.samples, head.samples)
-        )
+        design = StoredDesign(before.evidence.samples, head.samples)
+        judgement = judge(workload, before.evidence, head, design)
     else:
         judgement = judge_work(workload, old.reference.evidence, head)
-    libraries = library_changes((before or old.reference).libraries, record.libraries)
+    libraries = changed_versions((before or old.reference).libraries, record.libraries)
     return Update(workload.id, record, replace(judgement, libraries=libraries), tuple(remarks))
 
 
@@ -160,9 +157,7 @@ def baseline_id(path: Path) -> str:
 def prune(project: Project, catalog: Catalog) -> Iterator[Path]:
     """A file that cannot be read stays, since nothing shows whose it is. So does a renamed copy."""
     for path in orphaned_baselines(project, catalog):
-        with contextlib.suppress(RegressgateError):
-            workload_id = baselines.read_baseline(path).id
-            if path == baselines.baseline_path(project.baselines, workload_id):
-                path.unlink()
-                drop_acceptance(project.baselines, workload_id)
-                yield path
+        if (workload_id := baseline_id(path)) and path == baselines.baseline_path(path.parent, workload_id):
+            path.unlink()
+            drop_acceptance(project.baselines, workload_id)
+            yield path

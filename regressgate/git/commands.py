@@ -12,14 +12,8 @@ from regressgate.model.errors import RegressgateError
 
 # A hook or `git bisect run` sets these for its own repository and index.
 _INHERITED = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_PREFIX")
-_PLAIN_INDEX = (
-    "-c",
-    "core.sparseCheckout=false",
-    "-c",
-    "core.fsmonitor=false",
-    "-c",
-    "core.splitIndex=false",
-)
+_INDEX_FEATURES = ("sparseCheckout", "fsmonitor", "splitIndex")
+_PLAIN_INDEX = [word for name in _INDEX_FEATURES for word in ("-c", f"core.{name}=false")]
 
 
 class GitError(RegressgateError):

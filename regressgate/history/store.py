@@ -1,10 +1,12 @@
-"""The history folder: one file for each run, which is never changed or removed. It may be a git branch.
+"""Reports recorded as runs, one file each, which is never changed or removed. The folder may be a git branch.
 
 A file is named for its commit and its contents. So two writers never write different things to one name, two
 copies of the store are joined by copying one over the other, and git has nothing to merge.
 """
 
+import contextlib
 import hashlib
+import math
 import os
 import random
 import re
@@ -12,15 +14,19 @@ import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 import msgspec
 
+from regressgate.compare.ops import CHANGED_OPS
 from regressgate.git.checkout import copy_out
 from regressgate.git.commands import GitError, blobs_at, fetch, find_commit, git, own_index, try_git
-from regressgate.history.model import HISTORY_FORMAT, RecordedRun
+from regressgate.history.model import HISTORY_FORMAT, Measured, Reading, RecordedRun, RowKind
 from regressgate.model.errors import RegressgateError
+from regressgate.model.report import Comparison, Report, Row
 from regressgate.store.files import json_text, read_json, write_text
+from regressgate.store.reports import REPORT_FILE, load_report
 
 DEFAULT_STORE = "regressgate-history"  # the folder's name, and the branch's
 
@@ -33,6 +39,8 @@ _IDENTITY = {
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "regressgate"), ("EMAIL", "regressgate@localhost"))
 }
+
+_LEAST = -0.9999  # a change nearer to -100% has no ratio worth keeping
 
 
 def run_name(run: RecordedRun) -> str:
@@ -140,3 +148,95 @@ def _commit(top: Path, tip: str | None, runs: dict[str, RecordedRun]) -> str:
         message = f"Record {', '.join(dict.fromkeys(run.commit[:10] for run in runs.values()))}"
         parents = ["-p", tip] if tip else []
         return index_git("commit-tree", "-m", message, *parents, index_git("write-tree"))
+
+
+def runs_in(folder: Path, repository: Path, *, fetch: bool = False) -> list[RecordedRun]:
+    """The run of a folder's report, or of each shard's. With `fetch`, a missing commit is fetched."""
+    inner = sorted(path.parent for path in folder.glob(f"*/{REPORT_FILE}"))
+    runs = []
+    for each in [folder] if (folder / REPORT_FILE).exists() or not inner else inner:
+        report = load_report(each)
+        if problem := _unfit(report):
+            raise RegressgateError(f"{each / REPORT_FILE}: {problem}")
+        runs.append(_run(report, repository, fetch))
+    if not any(run.workloads for run in runs):
+        raise RegressgateError(
+            f"{folder}: no workload in it has a time, so nothing was recorded. Its report.md says why."
+        )
+    return [run for run in runs if run.workloads]
+
+
+def _unfit(report: Report) -> str | None:
+    if report.mode == "traces":
+        return "it compares traces or workloads, not commits. Record a report of `pytest --regressgate`."
+    if not re.fullmatch("[0-9a-f]{40,64}", report.head_commit or "") or not report.machine:
+        return "it names no commit or no hardware. Run the gate in a git repository that has a commit."
+    if report.dirty:
+        return (
+            "tracked files differed from the commit when it was measured, so its times belong to no commit. "
+            "Commit or undo the changes, and run the gate again."
+        )
+    if len(report.machines) > 1:
+        return "its shards ran on different hardware. Record the folder that holds the shards' own reports."
+    return None
+
+
+def _run(report: Report, repository: Path, fetch: bool) -> RecordedRun:
+    """A report as a run. A commit that git lacks is dated now, nearly right for a run that just ended."""
+    commit, now = report.head_commit or "", datetime.now(timezone.utc)
+    if fetch:
+        with contextlib.suppress(GitError):
+            fetch_commit(repository, commit, alone=True)
+    about = try_git(repository, "log", "-1", "--no-show-signature", "--format=%ct %s", commit, "--")
+    seconds, _, subject = (about or "").partition(" ")
+    committed = datetime.fromtimestamp(int(seconds), timezone.utc) if about else now
+    found = (measured(each, paired=report.mode == "paired") for each in report.workloads)
+    return RecordedRun(
+        commit=commit,
+        subject=subject[:200].encode(errors="replace").decode(),
+        committed=f"{committed:%Y-%m-%dT%H:%M:%SZ}",
+        recorded=f"{now:%Y-%m-%dT%H:%M:%S.%fZ}",
+        machine=report.machine or "",
+        workloads=tuple(filter(None, found)),
+    )
+
+
+def measured(comparison: Comparison, *, paired: bool) -> Measured | None:
+    """None when it holds no time. Against stored times only head's own are kept."""
+    total = comparison.total
+    if total is None or not total.head:
+        return None
+    paired = paired and comparison.base_commit is not None
+    times = {(row.domain, row.name): row for row in comparison.other_metrics if row.category == "time"}
+    readings = [_reading("total", total, paired)]
+    for row in comparison.ops:
+        if row.verdict != "ignored":
+            readings.append(_reading("op", row, paired, times.get((row.domain, row.name))))
+    # The changed ops are others each time.
+    readings += [_reading("group", row, paired) for row in comparison.groups if row.name != CHANGED_OPS]
+    return Measured(
+        id=comparison.id,
+        base_commit=comparison.base_commit if paired else None,
+        samples=comparison.samples,
+        readings=tuple(filter(None, readings)),
+    )
+
+
+def _reading(kind: RowKind, leading: Row, paired: bool, timed: Row | None = None) -> Reading | None:
+    """`timed` has the op's time, where its leading row has another metric."""
+    reading, row = Reading(kind=kind, name=leading.name, domain=leading.domain), timed or leading
+    if row.category == "time" and row.head:
+        reading = replace(reading, unit=row.unit, time=_short(row.head))
+    if leading.category == "work" and paired and leading.change is not None:
+        return replace(reading, change=_short(leading.change), metric=leading.metric)
+    if reading.time is None:
+        return None
+    if not (paired and row.change is not None and row.change > _LEAST and row.interval and row.confidence):
+        return reading
+    margin = math.log1p(max(row.interval[1], row.change)) - math.log1p(row.change)
+    reading = replace(reading, change=_short(row.change), margin=_short(margin), confidence=row.confidence)
+    return replace(reading, verdict=row.verdict) if row.verdict in ("regressed", "improved") else reading
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.6g}")

@@ -1,13 +1,12 @@
 """Timelines as plain text, and the words that their page shares."""
 
 import math
-import shlex
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
 from regressgate.history.model import Mark, RowHistory, WorkloadHistory
-from regressgate.report import escape, units
+from regressgate.report import escape, units, wording
 from regressgate.report.tables import text_table
 from regressgate.stats.change_points import SHORTEST_LEVEL
 
@@ -75,8 +74,7 @@ def bisect_command(timeline: WorkloadHistory) -> str:
     mark = max(slowdowns(timeline), key=lambda it: (it.kind == "step", timeline.commits.index(it.commit)))
     options = ["--good", mark.after[:10], "--bad", mark.commit[:10]]
     options += ["--threshold", f"{mark.change / 2:.0%}"] if mark.change < _SURELY_OVER_THRESHOLD else []
-    words = [*options, "--", timeline.id] if timeline.id.startswith("-") else [timeline.id, *options]
-    return shlex.join(["regressgate", "bisect", *words])
+    return wording.command("bisect", timeline.id, *options)
 
 
 def _timeline_text(timeline: WorkloadHistory, rows: int | None, heights: str) -> str:

@@ -20,9 +20,7 @@ from regressgate.stats import change_points as levels
 from regressgate.stats.change_points import LEAST_NOISE, SHORTEST_LEVEL, p_value, p_value_either_way
 from regressgate.stats.estimates import Estimate
 
-MARKS_ALPHA = (
-    0.01  # the probability aimed at for a false step in a workload's history, and again for false creep
-)
+MARKS_ALPHA = 0.01  # of a false step in a workload's history, and again of false creep
 SMALLEST_STEP = 0.03
 SMALLEST_CREEP = 0.05
 

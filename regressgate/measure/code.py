@@ -20,7 +20,7 @@ from regressgate.git.commands import (
     try_git,
 )
 from regressgate.measure.processes import Side
-from regressgate.model.baseline import Code
+from regressgate.model.sample import Code
 from regressgate.workloads import KINDS
 
 _REQUIREMENTS = re.compile(
@@ -33,9 +33,7 @@ def identify_code(side: Side, loaded: Iterable[str]) -> Code:
     """`loaded` is what a worker read, relative to the top of the checkout."""
     project, workload, top = side.project, side.workload, side.checkout
     names = (*workload.data, *KINDS.load(workload.kind).files(workload, project.root))
-    named = {
-        path.relative_to(top).as_posix() for name in names for path in _files_in(project.root / name, top)
-    }
+    named = {f.relative_to(top).as_posix() for name in names for f in _files_in(project.root / name, top)}
     used = sorted(path for path in {*loaded, *named} if not _is_incidental(path, project, top))
     commit = find_commit(top, "HEAD")
     tracked = blobs_at(top, commit) if commit else {}
@@ -47,9 +45,8 @@ def identify_code(side: Side, loaded: Iterable[str]) -> Code:
     whole_tree = bool(workload.build or workload.run)
     try:
         edited = changed_files(top, commit) if commit else []
-        now = {path: blob for path, blob in tracked.items() if path not in edited} | blobs_now(
-            top, [*edited, *files]
-        )
+        now = {path: blob for path, blob in tracked.items() if path not in edited}
+        now |= blobs_now(top, [*edited, *files])
     except GitError:
         return Code()
     code = Code(commit, None, tuple(_from_root(path, project, top) for path in files), whole_tree)
@@ -103,9 +100,8 @@ def _commits_that_recorded(code: Code, top: Path, baseline_file: Path) -> list[s
     """Oldest first."""
     if code.digest is None or not baseline_file.is_relative_to(top):
         return []
-    return (
-        try_git(top, "log", "--reverse", "--format=%H", f"-S{code.digest}", "--", str(baseline_file)) or ""
-    ).split()
+    listed = try_git(top, "log", "--reverse", "--format=%H", f"-S{code.digest}", "--", str(baseline_file))
+    return (listed or "").split()
 
 
 def _digest(code: Code, blobs: Mapping[str, str], project: Project, top: Path) -> str:

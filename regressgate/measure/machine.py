@@ -60,9 +60,8 @@ def cgroup_quotas(
 @functools.cache
 def _cpu_info() -> dict[str, str]:
     first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0] if sys.platform == "linux" else ""
-    return {
-        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())
-    }
+    entries = (line.partition(":") for line in first.splitlines())
+    return {key.strip(): value.strip() for key, _, value in entries}
 
 
 @functools.cache

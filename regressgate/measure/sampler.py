@@ -8,8 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
-from regressgate.compare.output import output_difference, tolerance_of
-from regressgate.compare.work import agreed_work
+from regressgate.compare.work import agreed_work, output_difference, tolerance_of
 from regressgate.measure.machine import choose_cores, pin, usable_cores
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.session import PASSES, MachineSpeed, Pace, Pass, Session, blaming

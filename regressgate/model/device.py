@@ -13,10 +13,10 @@ class Device:
 
     is_accelerator = False
     can_fork = True
-    has_kernels = False  # that the profilers record, and then they are the ops
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.has_kernels = name.startswith("cuda")  # that the profilers record, and then they are the ops
 
     def open(self) -> None:
         """Make it the device in use, or raise DeviceAbsentError."""
@@ -33,10 +33,6 @@ class Device:
 class _Accelerator(Device):
     is_accelerator = True
     can_fork = False  # CUDA does not survive one
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.has_kernels = name.startswith("cuda")
 
     def open(self) -> None:
         import torch

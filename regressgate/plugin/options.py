@@ -59,10 +59,9 @@ def is_projects_own(plugin: object, config: pytest.Config) -> bool:
 
 
 def report_folder(config: pytest.Config) -> Path:
-    given = config.option.regressgate_report
-    return (
-        config.invocation_params.dir / Path(given).expanduser() if given else config.rootpath / DEFAULT_FOLDER
-    )
+    if given := config.option.regressgate_report:
+        return config.invocation_params.dir / Path(given).expanduser()
+    return config.rootpath / DEFAULT_FOLDER
 
 
 def read_options(config: pytest.Config) -> Options:

@@ -16,23 +16,18 @@ from regressgate.profilers import Profiler
 from regressgate.profilers.lines import python_time
 from regressgate.traces.formats.cprofile import Function, stable_names, stats_profile
 
-_OUR_WRAPPERS = (
-    *(
-        f"regressgate/workloads/{name}.py"
-        for name in ("python/function", "python/torch_backend", "pytest_benchmark/run")
-    ),
-    "regressgate/model/device.py",
-)
+_WRAPPING_KINDS = ("python/function", "python/torch_backend", "pytest_benchmark/run")
+_OUR_WRAPPERS = ("regressgate/model/device.py", *(f"regressgate/workloads/{n}.py" for n in _WRAPPING_KINDS))
 _ONE_THREAD = "Before Python 3.12, cProfile does not see functions that run in other threads."
 _TIMES_ONLY = "cProfile records no memory, shapes or stacks. The .prof file holds each function's callers."
 
 _MOST_CALLERS = 40
 
 
-class _FunctionRecorder(Recorder):
-    def __init__(self, subject: Subject, site: Site) -> None:
+class FunctionRecorder(Recorder):
+    def __init__(self, subject: Subject, site: Site | None = None) -> None:
         self._subject = subject
-        self._root = site.root
+        self._root = site.root if site else None
 
     def profile(self, repeat: Repeat) -> Profile:
         profiler = cProfile.Profile()
@@ -74,7 +69,7 @@ def _stats(profiler: cProfile.Profile) -> dict[Any, Any]:
     }
 
 
-PROFILER = Profiler(open=_FunctionRecorder)
+PROFILER = Profiler(open=FunctionRecorder)
 
 
 def locate_functions(

@@ -8,9 +8,9 @@ from functools import cache
 from regressgate.model.notes import NotAccepted
 from regressgate.model.report import FAILURES, WARNINGS, Comparison, Report, Row
 from regressgate.report import escape, units, wording
-from regressgate.report.commands import next_steps
 from regressgate.report.comparison import notes_of
 from regressgate.report.tables import diff_table, text_table
+from regressgate.report.wording import next_steps
 
 _ROWS_A_WORKLOAD = 3  # in the tables at the top
 _WORKLOADS_UNFOLDED = 10
@@ -93,10 +93,8 @@ def _render(report: Report, ranked: Sequence[Comparison], room: _Room) -> str:
             _changes(having("regressed"), report, room),
             _bullets(_not_accepted(having("regressed"), room), room),
         ),
-        _section(
-            "Causes", _bullets([_causes(workload, room) for workload in ranked if workload.causes], room)
-        ),
-        _section("Failures", _bullets([_failure(workload, room) for workload in broken], room)),
+        _section("Causes", _bullets([_causes(each, room) for each in ranked if each.causes], room)),
+        _section("Failures", _bullets([_why(workload, room) for workload in broken], room)),
         _steps(having(*FAILURES), report, room),
         _section(
             "Accepted slowdowns",
@@ -151,13 +149,14 @@ def _message(text: str, room: _Room) -> str:
     return _text(first, room) + traceback
 
 
+def _headed(workload: Comparison, text: str) -> str:
+    return f"{_name(workload.id)} **{workload.verdict}**{': ' * bool(text)}{text}"
+
+
 def _why(workload: Comparison, room: _Room) -> str:
-    return f"{_name(workload.id)} **{workload.verdict}**: {_text(wording.cause(workload), room)}"
-
-
-def _failure(workload: Comparison, room: _Room) -> str:
-    why = _message(workload.reason or wording.cause(workload), room)
-    return f"{_name(workload.id)} **{workload.verdict}**: {why}"
+    if workload.verdict in FAILURES:
+        return _headed(workload, _message(workload.reason or wording.cause(workload), room))
+    return _headed(workload, _text(wording.cause(workload), room))
 
 
 def _not_accepted(workloads: Sequence[Comparison], room: _Room) -> list[str]:
@@ -241,9 +240,8 @@ def _context(report: Report, room: _Room) -> str:
     if report.mode == "paired" and report.against != "@baseline" and report.workloads and not report.edits:
         sentences.append(wording.NO_EDITS)
     paragraph = " ".join(_text(sentence, room) for sentence in sentences)
-    return "\n\n".join(
-        filter(None, [paragraph, _bullets([_text(note, room) for note in report.notes], room)])
-    )
+    notes = _bullets([_text(note, room) for note in report.notes], room)
+    return "\n\n".join(filter(None, [paragraph, notes]))
 
 
 def _details(ranked: Sequence[Comparison], report: Report, room: _Room) -> str:
@@ -251,9 +249,7 @@ def _details(ranked: Sequence[Comparison], report: Report, room: _Room) -> str:
     blocks = []
     for workload in detailed[: room.tables]:
         seen = wording.sensitivity(workload) if workload.verdict in ("pass", "improved") else ""
-        blocks.append(
-            f"{_name(workload.id)} **{workload.verdict}**" + (f": {_text(seen, room)}" if seen else "")
-        )
+        blocks.append(_headed(workload, _text(seen, room)))
         blocks.append(_bullets([_text(note, room) for note in workload.notes], room))
         if workload.rows:
             blocks.append(diff_table(workload, labels=report.labels, style="markdown", rows=room.ops))

@@ -4,10 +4,33 @@ import json
 import math
 from pathlib import Path
 
+import msgspec
+
 from regressgate.model import notes as n
 from regressgate.model.errors import RegressgateError
 from regressgate.report import units, wording
 
+_SENTENCES: dict[type[n.Note], str] = {
+    n.GrowthOffset: "Some ops do more work, which is offset by a faster total.",
+    n.MixedWork: "Some ops do more work and others less. Only times can judge that.",
+    n.WorkNotComparable: "Its work cannot be compared across hardware either.",
+    n.UnknownOp: "No op is named '{pattern}', so its entry under `ops:` does nothing.",
+    n.KernelsMissing: "Base ran GPU kernels and head's capture has none, so they cannot be compared.",
+    n.UnitsDiffer: "Base is in {base} and head in {head}. Update the baseline.",
+    n.TooNoisy: "There was too much noise to rule out +{change:.0%} on the total.",
+    n.MetricMissing: "Base has '{name}', but not every process gave it, so it was not judged.",
+    n.NonFiniteOutput: "The output holds {count} NaN or infinite values. Check that it does real work.",
+    n.NoOps: "The {profiler} profiler saw no ops, so only the total is judged.",
+    n.TooFewCores: "It asks for {threads} threads on {cores} cores, which adds noise.",
+    n.TookTurns: "The sides took turns in memory, which adds noise.",
+    n.NoBaseline: "It has no baseline yet.",
+    n.OutdatedTimes: "The times for {machine} are out of date.",
+    n.InputsChanged: "Its files outside git have changed since the baseline.",
+    n.AcceptanceDropped: "Its accepted slowdown is now part of the baseline, so that file was removed.",
+    n.AcceptanceUnreadable: "No slowdown is accepted: {error}",
+    n.AcceptanceUnsized: "{file} does not apply: no row gives this regression a size.",
+    n.UnmarkedFile: "{file} has `workloads:` but not `regressgate: 1`, so it was left alone.",
+}
 _OUTPUT_CHANGES = {
     "new": "is new",
     "gone": "is gone",
@@ -28,24 +51,8 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
     match note:
         case n.Remark(text):
             return text
-        case n.GrowthOffset():
-            return "Some ops do more work, which is offset by a faster total."
-        case n.MixedWork():
-            return "Some ops do more work and others less. Only times can judge that."
-        case n.WorkNotComparable():
-            return "Its work cannot be compared across hardware either."
-        case n.UnknownOp(pattern):
-            return f"No op is named '{pattern}', so its entry under `ops:` does nothing."
         case n.OutputDiffers():
             return f"The output differs: {_output_change(note)}."
-        case n.KernelsMissing():
-            return "Base ran GPU kernels and head's capture has none, so they cannot be compared."
-        case n.UnitsDiffer(base, head):
-            return f"Base is in {base} and head in {head}. Update the baseline."
-        case n.TooNoisy(change):
-            return f"There was too much noise to rule out +{change:.0%} on the total."
-        case n.MetricMissing(name):
-            return f"Base has '{name}', but not every process gave it, so it was not judged."
         case n.MachineDrifted(change):
             measured = units.percent(change, signed=True)
             return f"As measured the total moved by {measured}. The changes allow for the machine's speed."
@@ -54,24 +61,14 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
                 f"The output differs from process to process ({_output_change(difference)}), so it is no "
                 "reference. Seed it, widen `output:`, or set `output: false`."
             )
-        case n.NonFiniteOutput(count):
-            return f"The output holds {count} NaN or infinite values. Check that it does real work."
-        case n.NoOps(profiler):
-            return f"The {profiler} profiler saw no ops, so only the total is judged."
         case n.SlowImports(seconds, modules):
             return (
                 f"Each process spends {seconds:.1f} s on importing libraries. "
                 f"With `preload: [{', '.join(modules)}]` that is paid once, and the budget buys more samples."
             )
-        case n.TooFewCores(threads, cores):
-            return f"It asks for {threads} threads on {cores} cores, which adds noise."
-        case n.TookTurns():
-            return "The sides took turns in memory, which adds noise."
         case n.TooFewPairs(pairs, needed, budget_s, needed_s):
             fit = f"Only {pairs} of the {needed} pairs needed fit in `budget: {budget_s:g}s`."
             return f"{fit} Raise it to {math.ceil(needed_s)}s."
-        case n.NoBaseline():
-            return "It has no baseline yet."
         case n.NotOnBase(is_test):
             return "Base's tests lack it." if is_test else "Base's workload files lack it."
         case n.DefinitionChanged():
@@ -81,10 +78,6 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return f"This machine's times are older than a change that was measured on {machine}."
         case n.OtherMachine(machine):
             return f"The baseline was measured on {machine}."
-        case n.OutdatedTimes(machine):
-            return f"The times for {machine} are out of date."
-        case n.InputsChanged():
-            return "Its files outside git have changed since the baseline."
         case n.InexactBase(commit):
             return (
                 f"Git lacks the exact code that the baseline measured. Base is {commit[:10]}, which added it."
@@ -103,10 +96,6 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return f"The stored times look out of date: a paired run against {commit[:10]} found no slowdown."
         case n.Accepted(file, limits):
             return f"{file} accepts {wording.limits(limits)}."
-        case n.AcceptanceDropped():
-            return "Its accepted slowdown is now part of the baseline, so that file was removed."
-        case n.AcceptanceUnreadable(error):
-            return f"No slowdown is accepted: {error}"
         case n.AcceptanceLapsed(file, True):
             return f"The acceptance in {file} has lapsed: base holds it too, so it was for an earlier change."
         case n.AcceptanceLapsed(file):
@@ -116,8 +105,6 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return (
                 f"{opening} more than {file} accepts: {'; '.join(_excess(*each) for each in excesses[:3])}."
             )
-        case n.AcceptanceUnsized(file):
-            return f"{file} does not apply: no row gives this regression a size."
         case n.NoCause(Exception() as error):
             return f"It could not be explained: {_said(error)}"
         case n.NoCause():
@@ -132,8 +119,6 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return f"Its traces could not be saved: {_said(error)}"
         case n.TracesLost():
             return "Its traces could not be copied from its shard's folder."
-        case n.UnmarkedFile(file):
-            return f"{file} has `workloads:` but not `regressgate: 1`, so it was left alone."
         case n.UncollectedTests(file, problem):
             return f"The benchmarks in {file} are not judged. {wording.first_line(problem)}"
         case n.IgnoredTests(file):
@@ -151,7 +136,7 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
                 f"The sides differ in {', '.join(files)}, but both ran with the same libraries. To judge the "
                 "upgrade too, name base's interpreter with --regressgate-base-python."
             )
-    raise TypeError(f"{note!r} has no wording")
+    return _SENTENCES[type(note)].format(**msgspec.structs.asdict(note))
 
 
 def _output_change(note: n.OutputDiffers) -> str:

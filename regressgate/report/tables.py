@@ -96,9 +96,7 @@ def profile_table(
     rows: int | None = None,
 ) -> str:
     """The ops, costliest first. A share is of the self times of the op's domain, since domains overlap."""
-    ops = sorted(profile.ops, key=lambda op: (-(op.self_time if by == "self" else op.total_time), op.id))[
-        :rows
-    ]
+    ops = sorted(profile.ops, key=lambda op: (-getattr(op, f"{by}_time"), op.id))[:rows]
     memory = any(op.allocated_bytes is not None for op in profile.ops)
     if style == "csv":
         headers = ["op", "domain", "count", "self", "total", "unit", "allocated_bytes"][: 6 + memory]

@@ -4,8 +4,8 @@ import textwrap
 
 from regressgate.model.report import WARNINGS, Comparison, Report, fails
 from regressgate.report import escape, units, wording
-from regressgate.report.commands import next_steps
 from regressgate.report.tables import diff_table
+from regressgate.report.wording import next_steps
 
 _EXPLAINED_ROWS = 5
 _SUMMARY_OPS = 8
@@ -18,7 +18,8 @@ def headline(report: Report) -> str:
 
 def explain(comparison: Comparison, report: Report) -> str:
     """One workload in a few lines: what changed, how sure that is, and what to do next."""
-    text = [_verdict_line(comparison, report), *_findings(comparison), *_causes(comparison)]
+    text = [_verdict_line(comparison, report), *_findings(comparison)]
+    text += [f"  Cause: {escape.line(cause.text)}" for cause in comparison.causes]
     if details := (comparison.reason or "").strip().partition("\n")[2]:
         text.append(textwrap.indent(details, "  "))
     return escape.lines("\n".join([*text, *_notes(comparison), *_steps(comparison, report)]))
@@ -26,16 +27,14 @@ def explain(comparison: Comparison, report: Report) -> str:
 
 def summary(report: Report, *, verbose: bool = False) -> str:
     """Every workload with its most important rows, or with `verbose` all of them; the headline last."""
-    blocks = []
+    blocks, most = [], None if verbose else _SUMMARY_OPS
     for comparison in report.workloads:
         text = [_verdict_line(comparison, report), *_notes(comparison)]
         if not fails(comparison.verdict, report.strict):  # a failing item has shown its own
             text += _steps(comparison, report)
         blocks.append(escape.lines("\n".join(text)))
         if comparison.rows:
-            blocks.append(
-                diff_table(comparison, labels=report.labels, rows=None if verbose else _SUMMARY_OPS)
-            )
+            blocks.append(diff_table(comparison, labels=report.labels, rows=most))
     closing = [
         *([wording.sides(report)] if report.workloads else []),
         *(f"This change: {edit}" for edit in report.edits),
@@ -73,10 +72,6 @@ def _findings(comparison: Comparison) -> list[str]:
     if total and total.change is not None and all(row is not total for _, row in rows[:_EXPLAINED_ROWS]):
         text.append(f"  Total: {wording.movement(total)}; {wording.certainty(total)}")
     return text
-
-
-def _causes(comparison: Comparison) -> list[str]:
-    return [f"  Cause: {escape.line(cause.text)}" for cause in comparison.causes]
 
 
 def _notes(comparison: Comparison) -> list[str]:

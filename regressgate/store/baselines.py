@@ -1,33 +1,38 @@
-"""The baselines folder, and a baseline's layout: a record for each machine, with a column for each op.
+"""The baselines folder: each workload's baseline, and beside it any accepted slowdown, for reviewers to see.
 
-Files in the folder that are not ours are never read whole, changed or removed.
+A baseline has a record for each machine, with a column for each op. Files in the folder that are not ours are
+never read whole, changed or removed.
 """
 
 import contextlib
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 from filelock import FileLock
 
-from regressgate.model.baseline import Baseline, Code, Record
+from regressgate.model.acceptance import ACCEPTANCE_SUFFIX, Limits
 from regressgate.model.errors import RegressgateError
 from regressgate.model.metric import BUILT_IN, PEAK_MEMORY, PROBE, TIME, Metric
 from regressgate.model.profile import Domain, Profile
-from regressgate.model.sample import Evidence, Key, Machine, Quantity, Sample, typical
+from regressgate.model.sample import Baseline, Code, Evidence, Key, Machine, Quantity, Record, Sample, typical
 from regressgate.model.work import Output, Work
 from regressgate.store.files import file_stem, read_json, remove_drafts, write_json, writing
 
 BASELINE_FORMAT = 1
+ACCEPTANCE_FORMAT = 1
 MARK = "regressgate baseline"
 
 _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _FIX = "Restore it from git, or move it away and run `regressgate update-baseline`."
 _MARK = re.compile(rf'"type"\s*:\s*"{MARK}"')
+_REDO = "Delete it, and run `regressgate accept` again."
 
 
 class _Processes(msgspec.Struct, omit_defaults=True):
@@ -204,3 +209,61 @@ def is_baseline(path: Path) -> bool:
 
 def baseline_files(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.glob("*.json")) if is_baseline(path)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Acceptance:
+    format: int = ACCEPTANCE_FORMAT
+    id: str
+    reason: str
+    limits: Limits
+    baseline: str | None = None  # the digest of the baseline that it was recorded against
+    recorded: str = ""  # when; it tells a second acceptance from an earlier one with the same words
+
+
+def acceptance_path(folder: Path, workload_id: str) -> Path:
+    return folder / f"{file_stem(workload_id)}{ACCEPTANCE_SUFFIX}"
+
+
+def save_acceptance(folder: Path, acceptance: Acceptance) -> Path:
+    """A file that cannot be read, such as one of a newer format, is not overwritten."""
+    path = acceptance_path(folder, acceptance.id)
+    with locked(folder):
+        load_acceptance(folder, acceptance.id)
+        write_json(path, acceptance)
+    return path
+
+
+def load_acceptance(folder: Path, workload_id: str) -> Acceptance | None:
+    path = acceptance_path(folder, workload_id)
+    if not path.exists():
+        return None
+    acceptance = read_json(path, Acceptance, ACCEPTANCE_FORMAT, _REDO)
+    if acceptance.id != workload_id:
+        raise RegressgateError(f"{path}: it is for workload '{acceptance.id}', not '{workload_id}'. {_REDO}")
+    if not acceptance.reason.strip():
+        raise RegressgateError(f"{path}: its reason is empty. {_REDO}")
+    return acceptance
+
+
+def drop_acceptance(folder: Path, workload_id: str) -> bool:
+    """Whether there was one."""
+    path = acceptance_path(folder, workload_id)
+    existed = path.is_file()
+    path.unlink(missing_ok=True)
+    return existed
+
+
+def baseline_digest(folder: Path, workload_id: str) -> str | None:
+    """Of the baseline's data rather than its bytes, which a checkout or a formatter may change."""
+    path = baseline_path(folder, workload_id)
+    return content_digest(path) if path.is_file() else None
+
+
+def content_digest(path: Path) -> str:
+    raw = path.read_bytes()
+    try:
+        raw = json.dumps(json.loads(raw), sort_keys=True).encode()
+    except (ValueError, RecursionError):
+        raw = raw.replace(b"\r\n", b"\n")
+    return hashlib.sha256(raw).hexdigest()[:16]

@@ -15,12 +15,10 @@ from regressgate.model.report import REPORT_FORMAT, Comparison, Report
 from regressgate.store.files import file_stem, read_json, write_json, write_text
 
 REPORT_FILE = "report.json"
-
-_FOLDER = "traces"
+BASE_FILE, HEAD_FILE = "totals-base.json", "totals-head.json"
 SIDES = ("base", "head")
 
-BASE_FILE, HEAD_FILE = "totals-base.json", "totals-head.json"
-
+_FOLDER = "traces"
 _LAYOUT_OF = "5.1.0"  # pytest-benchmark's format is versioned by the release that wrote it
 
 

@@ -129,11 +129,9 @@ def _per_call(base: Sequence[Profile], head: Sequence[Profile], ratio: float, *,
         calls |= {op.id: op.count / ratio for op in apart if op.count != counts.get(op.id)}
 
     def scaled(profile: Profile, wanted: dict[OpId, float]) -> Profile:
-        factors = (wanted[op.id] / op.count if op.count else 1 for op in profile.ops)
-        pairs = zip(profile.ops, factors, strict=True)
-        return replace(
-            profile, ops=tuple(replace(op, self_time=op.self_time * f) for op, f in pairs), total=None
-        )
+        factors = {op.id: wanted[op.id] / op.count for op in profile.ops if op.count}
+        ops = tuple(replace(op, self_time=op.self_time * factors.get(op.id, 1)) for op in profile.ops)
+        return replace(profile, ops=ops, total=None)
 
     before, after = (_time(side, main_domain([old])) for side in (old, new))
     note = (

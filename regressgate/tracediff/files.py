@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from regressgate.model.baseline import Record
 from regressgate.model.errors import RegressgateError
 from regressgate.model.metric import BUILT_IN, TIME
 from regressgate.model.profile import Op, Profile
 from regressgate.model.report import Report, conclude
-from regressgate.model.sample import TOTAL_TIME, Sample
+from regressgate.model.sample import TOTAL_TIME, Record, Sample
 from regressgate.store.baselines import is_baseline, read_baseline
 from regressgate.tracediff.amounts import typical_profile
 from regressgate.tracediff.judge import Terms, compare_captures
@@ -58,10 +57,9 @@ def side_files(paths: Sequence[Path]) -> list[Path]:
     """The files of one side. A folder stands for the files in it, and a file named twice counts once."""
     files: dict[Path, Path] = {}
     for path in paths:
-        inside = sorted(path.iterdir()) if path.is_dir() else None
-        found = (
-            [path] if inside is None else [f for f in inside if f.is_file() and not f.name.startswith(".")]
-        )
+        found = [path]
+        if path.is_dir():
+            found = sorted(file for file in path.iterdir() if file.is_file() and file.name[0] != ".")
         if not found:
             raise RegressgateError(f"{path}: the folder holds no file. Put one side's traces in it.")
         files |= {file.resolve(): file for file in found}

@@ -23,9 +23,8 @@ from regressgate.model.work import Output, Work
 from regressgate.worker import heap, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
-from regressgate.worker.imports import ImportWatch, belongs_to, enter_side
+from regressgate.worker.imports import ImportWatch, belongs_to, enter_side, find_origins, verify_side
 from regressgate.worker.messages import Conversation, Job, Origins, Ready
-from regressgate.worker.origins import find_origins, verify_side
 
 
 class MetricError(WorkloadError):
@@ -113,7 +112,8 @@ class Server:
         own_peak = self._peak.read_bytes() if self._first_peak is None else self._first_peak
         peak_bytes = subject.peak_bytes() or (None if subject.external else own_peak)
         own_ns, all_ns = (now - then for now, then in zip(_cpu_ns(), self._cpu_ns, strict=True))
-        parallel = workload.threads > 1 or all_ns > 1.1 * own_ns + 1e5 or _has_children()
+        has_children = sys.platform != "linux" or system.has_live_children()  # if unknown, take more care
+        parallel = workload.threads > 1 or all_ns > 1.1 * own_ns + 1e5 or has_children
         self._alone = not (parallel or subject.external or subject.accelerator)
         self._tops_up_heap = workload.tune_heap and not subject.external  # not before: the peak would grow
         notes, imports = subject.notes(), self._imports.stop(self._job.checkout)
@@ -223,16 +223,6 @@ def _cpu_ns() -> tuple[float, float]:
     """This thread's CPU time, and that of all threads and finished children."""
     times = os.times()
     return time.thread_time_ns(), time.process_time_ns() + (times.children_user + times.children_system) * 1e9
-
-
-def _has_children() -> bool:
-    if sys.platform != "linux":
-        return True  # not known, so assume the case that needs more care
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
 
 
 def run(address: str) -> None:

@@ -1,4 +1,4 @@
-"""The script that starts a fork server or a worker: `python start.py fork_server|server|listing ADDRESS`.
+"""Starts one of our processes: `python start.py fork_server|server|inner_pytest ADDRESS`.
 
 It loads regressgate from the folder it lies in, and nothing else from there, so it works in any interpreter.
 """

@@ -42,6 +42,15 @@ def wait_and_end(process: "subprocess.Popen[bytes]", timeout_s: float) -> int | 
         process.wait()
 
 
+def has_live_children() -> bool:
+    if hasattr(os, "waitid"):
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # only looks
+            return True
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.active_children())
+
+
 def libc(name: str, *arguments: int) -> int:
     """Call a function of integers or pointers on Linux. Elsewhere, or in a C library without it, return 0."""
     function = getattr(_LIBRARY, name, None)

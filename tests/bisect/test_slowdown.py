@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from regressgate.bisect.trials import slowdowns
+from regressgate.bisect.run import slowdowns
 from regressgate.compare.designs import PairedDesign
 from regressgate.compare.judge import judge
 from regressgate.model.sample import Evidence

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from regressgate.compare.output import can_compare, output_difference
 from regressgate.compare.patterns import matches, threshold_for
-from regressgate.compare.work import Step, agreed_work, work_changes
+from regressgate.compare.work import Step, agreed_work, can_compare, output_difference, work_changes
 from regressgate.model.metric import CALLS, FLOPS, TIME
 from regressgate.model.notes import OutputDiffers
 from regressgate.model.profile import Profile

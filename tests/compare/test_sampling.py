@@ -14,7 +14,7 @@ from regressgate.model.workload import Group, OpRule, Rules
 from regressgate.stats.decisions import Criterion, decide, slack_for, smallest_provable
 from regressgate.stats.estimates import Estimate, between_runs
 from regressgate.stats.stopping import alpha_at, sample_runs
-from regressgate.tracediff.findings import SeveralCaptures, SingleCapture
+from regressgate.tracediff.judge import SeveralCaptures, SingleCapture
 from tests.compare.exact import A, B, having, paired, runs, side, stored, time_of
 from tests.compare.synthetic import sample_of
 

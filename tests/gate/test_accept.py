@@ -11,8 +11,8 @@ from regressgate.gate.accept import apply_acceptance
 from regressgate.measure.sides import project_on_base
 from regressgate.model.metric import ALLOCATED
 from regressgate.model.report import Row
-from regressgate.report.commands import accept_command
-from regressgate.store.acceptances import drop_acceptance, load_acceptance
+from regressgate.report.wording import accept_command
+from regressgate.store.baselines import drop_acceptance, load_acceptance
 from regressgate.store.reports import save_report
 from tests.gate.projects import DEFAULTS, SLOWER, with_baseline
 from tests.report.examples import every_kind_of_row, passing, regressed, report_of, timed, total

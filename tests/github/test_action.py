@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from regressgate.github.body import Marker, read_marker
+from regressgate.github.comment import Marker, read_marker
 from regressgate.store.reports import save_report
 from tests.github.fake_github import TOKEN, pull_request_event, workflow_run_event
 from tests.github.repositories import commit, git, merge_for_pull_request, shallow_checkout

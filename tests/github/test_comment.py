@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from regressgate.cli import main
-from regressgate.github.body import Draft, read_marker, render_body
+from regressgate.github.comment import Draft, read_marker, render_body
 from regressgate.github.event import Run
 from regressgate.model.report import Comparison
 from regressgate.store.reports import save_report
@@ -27,7 +27,7 @@ def shows(body):
 
 
 def test_the_words_around_the_report(assert_golden, monkeypatch):
-    monkeypatch.setattr("regressgate.github.body.render_markdown", lambda report, limit: "REPORT\n")
+    monkeypatch.setattr("regressgate.github.comment.render_markdown", lambda report, limit: "REPORT\n")
     run = Run("abc", 10, url="https://example.com/runs/10")
     bodies = [
         render_body(Draft("regressgate", run, None, running=True)),

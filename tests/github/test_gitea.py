@@ -1,7 +1,7 @@
 """The whole flow against a real server."""
 
 from regressgate.cli import main
-from regressgate.github.body import read_marker
+from regressgate.github.comment import read_marker
 from regressgate.store.reports import save_report
 from tests.github.fake_github import workflow_run_event
 from tests.github.repositories import commit, git

@@ -9,9 +9,8 @@ import httpx
 import msgspec
 import pytest
 
-from regressgate.github.body import Draft
 from regressgate.github.client import ATTEMPTS, PATIENCE_S, TIMEOUT_S, ApiError, Client
-from regressgate.github.comment import post_comment
+from regressgate.github.comment import Draft, post_comment
 from regressgate.github.event import Event, Run
 from regressgate.github.propose import open_pull
 from tests.github.fake_github import Fault, pull_request_event

@@ -5,11 +5,11 @@ import pytest
 
 from regressgate.model.notes import AcceptanceUnsized, Remark
 from regressgate.model.report import Comparison
-from regressgate.report.commands import next_steps
 from regressgate.report.comparison import noted
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import explain, headline, summary
+from regressgate.report.wording import next_steps
 from tests.report.examples import BASE, Rendered, every_verdict, huge, passing, regressed, report_of, timed
 
 NEW = Comparison(id="fresh", verdict="new")

@@ -2,8 +2,7 @@
 
 import random
 
-from regressgate.model.baseline import Code, Record
-from regressgate.model.sample import Machine
+from regressgate.model.sample import Code, Machine, Record
 from regressgate.model.workload import Workload
 from tests.compare import synthetic
 

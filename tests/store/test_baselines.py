@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from regressgate.gate.update import with_record
-from regressgate.model.baseline import Baseline
 from regressgate.model.errors import RegressgateError
+from regressgate.model.sample import Baseline
 from regressgate.store.baselines import baseline_files, baseline_path, load_baseline, save_baseline
 from tests.compare import synthetic
 from tests.store.records import WORKLOAD, record

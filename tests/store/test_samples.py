@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from regressgate.store.acceptances import load_acceptance, save_acceptance
-from regressgate.store.baselines import load_baseline, save_baseline
+from regressgate.store.baselines import load_acceptance, load_baseline, save_acceptance, save_baseline
 from regressgate.store.reports import load_report, save_report
 
 FORMAT_1 = Path(__file__).parent / "samples" / "format-1"

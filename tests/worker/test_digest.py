@@ -5,7 +5,7 @@ import numpy
 import pytest
 import torch
 
-from regressgate.compare.output import can_compare, output_difference
+from regressgate.compare.work import can_compare, output_difference
 from regressgate.model.workload import Tolerance
 from regressgate.worker.digest import digest
 

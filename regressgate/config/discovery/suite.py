@@ -174,7 +174,7 @@ def _ask(
         trail.touch()
         with log.open("wb") as stream:
             process = subprocess.Popen(
-                [sys.executable, start_script.__file__, "listing", request],
+                [sys.executable, start_script.__file__, "inner_pytest", request],
                 env=env_without_coverage(),
                 stdin=subprocess.DEVNULL,
                 stdout=stream,

@@ -38,7 +38,7 @@ class NsysRecorder(Recorder):
             return None
         if "torch" not in sys.modules:
             return LineRecorder(self._subject).locate(sources)
-        from regressgate.profilers.torch.lines import locate_ops
+        from regressgate.profilers.torch.recorder import locate_ops
 
         return locate_ops(self._subject, sources, cuda=device_named(self._workload.device).has_kernels)
 

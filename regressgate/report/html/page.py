@@ -15,9 +15,9 @@ from markupsafe import Markup
 from regressgate.model.acceptance import TOTAL
 from regressgate.model.report import WARNINGS, Comparison, Report, Row, fails
 from regressgate.report import escape, units, wording
-from regressgate.report.commands import next_steps
 from regressgate.report.html import charts
 from regressgate.report.tables import figure_cells, with_other_metrics
+from regressgate.report.wording import next_steps
 
 _UNFOLDED = 3  # workloads that start open
 _PARSED_AT_ONCE = 12  # the charts of 500 workloads would take a browser many seconds

@@ -128,9 +128,7 @@ class CommandSubject(TracedSubject):
     def own_time_ns(self) -> float:
         """A trace's own total leaves out the copying and connecting that a remote run needs."""
         profile = self.last_profile
-        return (
-            profile.total if profile and profile.total and profile.unit == "ns" else self._ending.elapsed_ns
-        )
+        return (profile and profile.unit == "ns" and profile.total) or self._ending.elapsed_ns
 
     def peak_bytes(self) -> int | None:
         return self._peak_bytes or None

@@ -89,9 +89,8 @@ def _extend_right(block: Tensor, site: Tensor) -> Tensor:
 def angles(params: MpsParams) -> list[list[tuple[float, float]]]:
     """The RY and RZ angle of each qubit in each layer. Python's generator is the same everywhere."""
     draw = random.Random(params.seed).random
-    return [
-        [(math.tau * draw(), math.tau * draw()) for _ in range(params.qubits)] for _ in range(params.layers)
-    ]
+    layers, qubits = range(params.layers), range(params.qubits)
+    return [[(math.tau * draw(), math.tau * draw()) for _ in qubits] for _ in layers]
 
 
 def brickwall_cnot(params: MpsParams) -> list[Gate]:

@@ -1,8 +1,6 @@
 """A Python callable as a subject: run to its end, whatever kind of callable it is."""
 
-import contextlib
 import inspect
-import os
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Any
@@ -11,6 +9,7 @@ from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.subject import Subject
 from regressgate.model.workload import Workload
+from regressgate.worker.system import has_live_children
 
 _CHILDREN = (
     "It starts other processes, such as a DataLoader's workers. Their ops are not profiled, "
@@ -34,7 +33,7 @@ class FunctionSubject(Subject):
         return self._finish(self._function())
 
     def notes(self) -> tuple[str, ...]:
-        return (_CHILDREN,) if _has_live_children() or _ended_children() != self._ended_children else ()
+        return (_CHILDREN,) if has_live_children() or _ended_children() != self._ended_children else ()
 
 
 class Finisher:
@@ -111,12 +110,3 @@ def _ended_children() -> float:
 
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_minflt + usage.ru_utime + usage.ru_stime
-
-
-def _has_live_children() -> bool:
-    if hasattr(os, "waitid"):
-        with contextlib.suppress(ChildProcessError):
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # only looks
-            return True
-    multiprocessing = sys.modules.get("multiprocessing")
-    return bool(multiprocessing and multiprocessing.active_children())

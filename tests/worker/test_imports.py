@@ -6,7 +6,7 @@ from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from regressgate.worker.origins import find_origins
+from regressgate.worker.imports import find_origins
 
 SOURCE = b"x = 1\n"
 DIGEST = hashlib.sha256(SOURCE).hexdigest()[:8]
