@@ -28,7 +28,7 @@ class Site:
 class Detail:
     """What `regressgate profile` asks a capture to hold beside times."""
 
-    folder: Path  # where the native trace is saved
+    folder: Path  # where the native trace is saved; it exists
     memory: bool = False
     shapes: bool = False
     stack: bool = False

@@ -36,7 +36,6 @@ class QueryRecorder(Recorder):
             iteration()
 
         profile = self.profile(once)
-        detail.folder.mkdir(parents=True, exist_ok=True)
         write_times(profile, detail.folder / "queries.tsv")
         return profile
 
