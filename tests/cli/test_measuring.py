@@ -29,4 +29,4 @@ def test_selfcheck_says_what_can_be_seen_and_what_to_change(scratch):
     plain_project(scratch, budget="1ms")
     outcome = scratch.cli("selfcheck")
     assert "Total" in outcome.stdout
-    assert "too few pairs. Raise `budget:`" in outcome.stdout
+    assert "`budget: 0.001s`" in outcome.stdout

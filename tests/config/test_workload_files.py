@@ -9,6 +9,7 @@ from regressgate.config.load import load_workloads, with_values
 from regressgate.config.project import Project, find_project
 from regressgate.config.workloads import Overrides
 from regressgate.model.errors import RegressgateError
+from regressgate.model.notes import DefinitionChanged, UnmarkedFile
 from tests.golden import expected
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -193,9 +194,7 @@ def test_other_tools_yaml_is_left_alone(load):
     load("# regressgate: 1\njob: [".encode("utf-16")[:-1], "cut.yaml")
     catalog = load(CLEAN.replace("regressgate: 1\n", ""))
     assert catalog.workloads == ()
-    assert catalog.notes == (
-        "configs/w.yaml has `workloads:` but not `regressgate: 1`, so it was left alone.",
-    )
+    assert catalog.notes == (UnmarkedFile("configs/w.yaml"),)
 
 
 def test_an_alias_bomb_is_refused(load):
@@ -231,10 +230,9 @@ def test_thresholds_do_not_make_a_baseline_stale_and_params_do(load):
         return definition_of(load(text).workloads[2])
 
     before = definition(CLEAN)
-    assert definition_changes(before, definition(CLEAN.replace("3%", "9%"))) == []
-    assert definition_changes(before, definition(CLEAN.replace("bond: 8", "bond: 9"))) == [
-        "params.bond was 8 and is 9"
-    ]
+    assert definition_changes(before, definition(CLEAN.replace("3%", "9%"))) is None
+    changes = definition_changes(before, definition(CLEAN.replace("bond: 8", "bond: 9")))
+    assert changes == DefinitionChanged({"params.bond": 8}, {"params.bond": 9})
 
 
 def test_a_definition_keeps_no_secret_and_no_absolute_path(load):
