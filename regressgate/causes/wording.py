@@ -17,7 +17,7 @@ def describe(explanation: Explanation) -> Cause:
     """Its line is the touched one where there is one, and otherwise the one that issues the calls."""
     lead, blame = explanation.lead, explanation.blame
     spot = blame.edit if blame else next(iter(lead.place.stack), None)
-    sentences = (_what(explanation), _touched(explanation), _with_it(explanation))
+    sentences = (_what(explanation), _touched(explanation), _other_ops(explanation))
     return Cause(
         op=lead.op,
         file=spot.file if spot else None,
@@ -105,7 +105,7 @@ def _where(explanation: Explanation) -> str:
     return where + (f", by {_name(via)}" if via and where and via != lead.op else "")
 
 
-def _with_it(explanation: Explanation) -> str:
+def _other_ops(explanation: Explanation) -> str:
     """The ops that go back to the same line, by the names that the code calls them."""
     lead = explanation.lead
     own = {lead.op, *(each.via for each in lead.head)}
@@ -113,8 +113,9 @@ def _with_it(explanation: Explanation) -> str:
     names = [name for f in others if (name := called(f) or "") not in own]
     if not names:
         return ""
-    in_all = f", {_time(explanation.net_ns)} in all" if explanation.net_ns > lead.ns else ""
-    return f"With it, more work in {_some(map(_name, names), 3)}{in_all}"
+    in_all = f" ({_time(explanation.net_ns)} in all)" if explanation.net_ns > lead.ns else ""
+    source = "edit" if explanation.blame else "line"
+    return f"The same {source} also adds work in {_some(map(_name, names), 3)}{in_all}"
 
 
 def _touched(explanation: Explanation) -> str:

@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         return _list_kernels(args, view)
     profile = with_program(typical_profile(read_saved(args.file, view)), args.program)
     if not profile.ops:
-        raise EmptyTraceError(" ".join(profile.gaps) or "it holds no op to show.", args.file)
+        raise EmptyTraceError(" ".join(profile.gaps) or "it holds no op to show.").at(args.file)
     dump = _dump(args, view, profile)
     profile = replace(profile, notes=profile.notes + (dump.notes if dump else ()))
     warn("note", profile.notes)
@@ -64,7 +64,8 @@ def run(args: argparse.Namespace) -> int:
 def _dump(args: argparse.Namespace, view: View, profile: Profile) -> "Dump | None":
     if profile.source != "etdump":
         if args.debug_buffer or args.etrecord:
-            raise TraceOptionError("it is not an ETDump. Leave out --debug-buffer and --etrecord.", args.file)
+            problem = "it is not an ETDump. Leave out --debug-buffer and --etrecord."
+            raise TraceOptionError(problem).at(args.file)
         return None
     from regressgate.traces.formats.etdump.values import inspect_dump  # only this needs numpy
 

@@ -26,7 +26,7 @@ def untested_figures(
             is_shown = rules.memory_threshold is not False
             is_shown &= min(len(medians(side, metric)) for side in (base, head)) >= 2
         else:
-            is_shown = new is not None or metric.gated
+            is_shown = new is not None or _threshold(metric, rules) is not None
         if is_shown:
             found.append(replace(finding, threshold=None if old is None else _threshold(metric, rules)))
     return found

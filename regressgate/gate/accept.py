@@ -7,7 +7,7 @@ from pathlib import Path
 
 from regressgate.config.project import Project
 from regressgate.model import notes
-from regressgate.model.acceptance import Limits, limited_rows, measured_limits, slowdown
+from regressgate.model.acceptance import WORK, Limits, limited_rows, measured_limits, slowdown
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Comparison, Report
 from regressgate.report import wording
@@ -90,7 +90,8 @@ def _excesses(comparison: Comparison, limits: Limits, verdict: str) -> tuple[not
     """The rows with this verdict that are beyond their limits."""
     found = []
     for name, plain_name, row in limited_rows(comparison, comparison.ops):
-        limit, size = limits.of(name, plain_name), slowdown(row, comparison)
+        limit = limits.of(name + WORK * (row.category == "work"), name, plain_name)
+        size = slowdown(row, comparison)
         if row.verdict == verdict and (limit is None or size > limit):
             found.append((name, size, limit))
     return tuple(found)

@@ -10,7 +10,7 @@ from regressgate.model.report import Comparison, Row
 
 ACCEPTANCE_SUFFIX = ".accepted.json"
 TOTAL = "Total"  # the name of the total's row, and of its limit
-MEMORY = " (memory)"  # follows an op's name in the limit on its bytes
+MEMORY, WORK = " (memory)", " (work)"  # follow an op's name in the limits on its bytes and on its work
 _FROM_NEXT_TO_NOTHING = 1000  # a change that tells only that base had a few bytes
 
 
@@ -27,7 +27,9 @@ class Limits:
 
 
 def named_rows(comparison: Comparison) -> list[tuple[str, Row]]:
-    return [(TOTAL if row is comparison.total else row.name, row) for row in comparison.rows]
+    """With a namesake of the total told apart, as its limit is."""
+    own = {id(row): name for name, plain, row in limited_rows(comparison, comparison.ops) if plain == TOTAL}
+    return [(own.get(id(row), row.name), row) for row in comparison.rows]
 
 
 def limited_rows(comparison: Comparison, ops: tuple[Row, ...]) -> list[tuple[str, str, Row]]:
@@ -51,10 +53,10 @@ def limited_rows(comparison: Comparison, ops: tuple[Row, ...]) -> list[tuple[str
 
 
 def slowdown(row: Row, comparison: Comparison) -> float:
-    """How much worse a row got. One that grew from nothing takes the total's, or 100% for each call."""
+    """How much worse a row got. From nothing, an op takes the total's, or else 100% for each call or unit."""
     sized = _sized(row, comparison)
     if sized.change is None:
-        return max(row.head_count or 0, 1.0)
+        return max((row.head if row.category == "other" else row.head_count) or 0, 1.0)
     return _worse(sized, sized.change)
 
 
@@ -65,29 +67,28 @@ def _worse(row: Row, change: float) -> float:
 def _sized(row: Row, comparison: Comparison) -> Row:
     if row.category == "memory" and (row.change is None or row.change > _FROM_NEXT_TO_NOTHING):
         return next((figure for figure in comparison.figures if figure.name == ALLOCATED.name), row)
-    if row.change is not None:
-        return row
-    return comparison.total or row
+    return row if row.change is not None or row.category == "other" else comparison.total or row
 
 
 def _with_margin(row: Row, comparison: Comparison) -> float:
     """A limit, in whole percent, that the same slowdown stays under when it is measured again."""
     size, sized = max(slowdown(row, comparison), 0.0), _sized(row, comparison)
     worst = max((_worse(sized, end) for end in sized.interval or ()), default=size)
-    margin = max(0.05, size / 5, min(worst - size, size))
+    least = min(row.threshold or 0, 0.05) if row.category == "other" else 0.05
+    margin = max(least, size / 5, min(worst - size, size))
+    if row.better == "higher":  # or a large fall would accept one to zero
+        margin = min(margin, (1 - size) / 2)
     return math.ceil(min(size + margin, 1e12) * 100 - 1e-9) / 100
 
 
 def measured_limits(comparison: Comparison) -> Limits:
-    """Limits for the total, and for each row that regressed or might well do so in the next run.
-
-    An op's time and its work both count, since either may be the one in `ops` then.
-    """
+    """Limits for the total, and for each row that regressed or might well do so in the next run."""
     rows: dict[str, float] = {}
-    others = tuple(row for row in comparison.other_metrics if row.category != "memory")
-    for name, _, row in limited_rows(comparison, comparison.ops + others):
+    # An op that shows its time here may show its work then.
+    works = tuple(row for row in comparison.other_metrics if row.category == "work")
+    for name, _, row in limited_rows(comparison, comparison.ops + works):
         near = row.verdict == "pass" and _worse(row, row.change or 0) > (row.threshold or math.inf)
         timed_total = row is comparison.total and row.change is not None
         if near or timed_total or row.verdict in ("regressed", "inconclusive"):
-            rows[name] = max(_with_margin(row, comparison), rows.get(name, 0.0))
+            rows[name + WORK * (row in works)] = _with_margin(row, comparison)
     return Limits(rows=rows)

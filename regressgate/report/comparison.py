@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from regressgate.compare.findings import Finding, Judgement
 from regressgate.model.errors import RegressgateError
-from regressgate.model.notes import Note, Remark
+from regressgate.model.notes import Note
 from regressgate.model.report import Comparison, Row
 from regressgate.report.notes import text_of
 
@@ -59,11 +59,10 @@ def to_row(finding: Finding) -> Row:
 
 
 def noted(comparison: Comparison, *notes: Note) -> Comparison:
-    untyped = [type_name(Remark)] * (len(comparison.notes) - len(comparison.note_types))  # of an old report
     return replace(
         comparison,
         notes=(*comparison.notes, *map(text_of, notes)),
-        note_types=(*comparison.note_types, *untyped, *(type_name(type(note)) for note in notes)),
+        note_types=(*comparison.note_types, *(type_name(type(note)) for note in notes)),
     )
 
 

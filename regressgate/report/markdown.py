@@ -164,7 +164,7 @@ def _not_accepted(workloads: Sequence[Comparison], room: _Room) -> list[str]:
     return [
         f"{_name(workload.id)}: {_text(note, room)}"
         for workload in workloads
-        for note in notes_of(workload, NotAccepted.__subclasses__())
+        for note in notes_of(workload, [NotAccepted, *NotAccepted.__subclasses__()])
     ]
 
 

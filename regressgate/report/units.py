@@ -27,7 +27,9 @@ def quantity(value: float | None, unit: str, *, signed: bool = False) -> str:
     if size >= 1e6:
         factor, name = _scale(size, _PREFIXES)
         return f"{sign}{_three_digits(size / factor)}{name} {unit}"
-    return f"{sign}{count(size)} {unit.removesuffix('s') if size == 1 else unit}"
+    if unit in ("calls", "elements", "cycles", "ticks"):
+        return f"{sign}{count(size)} {unit.removesuffix('s') if size == 1 else unit}"
+    return f"{sign}{f'{size:.4g}' if size < 1000 else count(size)} {unit}".rstrip()
 
 
 def count(value: float | None) -> str:

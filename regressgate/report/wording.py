@@ -196,7 +196,8 @@ def accept_command(comparison: Comparison) -> str:
     largest = sorted(limits, key=lambda name: -limits[name])
     # Only the total's limit may stand for every row: an op's would accept as much in all the others.
     up_to = limits.get(TOTAL, 0.0)
-    named = [name for name in largest if limits[name] > up_to]
+    added = {row.name for row in comparison.figures if row.category == "other"}  # their scale is their own
+    named = [name for name in largest if limits[name] > up_to or name in added]
     if len(named) > _MOST_NAMED_OPS or not all(name.isprintable() and len(name) <= 200 for name in named):
         return command("accept", comparison.id, "--from", _REPORT_DIR, *_REASON)
     options = ["--up-to", f"{up_to:.0%}"]

@@ -10,6 +10,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
+from regressgate.model.acceptance import ACCEPTANCE_SUFFIX
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import REPORT_FORMAT, Comparison, Report
 from regressgate.store.files import file_stem, read_json, write_json, write_text
@@ -34,8 +35,14 @@ def load_report(folder: Path) -> Report:
     )
     joined = (report.machine or "").split("; ")
     if len(joined) > 1 and not report.machines:  # merged before `machines` was a field
-        return replace(report, machines=tuple(joined))
-    return report
+        report = replace(report, machines=tuple(joined))
+    return replace(report, workloads=tuple(map(_with_note_types, report.workloads)))
+
+
+def _with_note_types(workload: Comparison) -> Comparison:
+    """A report from before `note_types` names the file in each note on an acceptance."""
+    types = ("not-accepted" if ACCEPTANCE_SUFFIX in note else "remark" for note in workload.notes)
+    return replace(workload, note_types=workload.note_types or tuple(types))
 
 
 def keep_trace(trace: Path, folder: Path, workload_id: str, side: str) -> str:

@@ -29,10 +29,11 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticErro
 class TraceError(RegressgateError):
     """What is wrong with a trace and how to fix it, worded to follow the file's name."""
 
-    def __init__(self, problem: str, path: Path | None = None) -> None:
-        """A reader gives no `path`: `opened` adds it."""
-        super().__init__(problem)
-        self.path = path
+    path: Path | None = None  # a reader gives none: `opened` adds it
+
+    def at(self, path: Path) -> "TraceError":
+        self.path = self.path or path
+        return self
 
     def __str__(self) -> str:
         return f"{self.path}: {super().__str__()}" if self.path else super().__str__()
@@ -118,20 +119,20 @@ def opened(path: Path) -> Iterator[Source]:
         with tempfile.TemporaryDirectory(prefix="regressgate-trace-") as scratch:
             yield _source(path, Path(scratch))
     except TraceError as error:
-        error.path = error.path or path
+        error.at(path)
         raise
     except EOFError:
-        raise CutShortError("its gzip data is cut short. Copy or record it again.", path) from None
+        raise CutShortError("its gzip data is cut short. Copy or record it again.").at(path) from None
     except (zlib.error, gzip.BadGzipFile) as error:
         problem = f"its gzip data is damaged ({error}). Copy or record it again."
-        raise DamagedTraceError(problem, path) from None
+        raise DamagedTraceError(problem).at(path) from None
     except OSError as error:
-        raise UnreadableTraceError(f"cannot read it: {error.strerror}. Name a trace file.", path) from None
+        raise UnreadableTraceError(f"cannot read it: {error.strerror}. Name a trace file.").at(path) from None
     except RecursionError:
-        raise TraceLimitError("it is nested deeper than any trace. Record it again.", path) from None
+        raise TraceLimitError("it is nested deeper than any trace. Record it again.").at(path) from None
     except _MALFORMED as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:200]
-        raise DamagedTraceError(f"it is damaged: {problem}. Record it again.", path) from error
+        raise DamagedTraceError(f"it is damaged: {problem}. Record it again.").at(path) from error
 
 
 def _source(path: Path, scratch: Path) -> Source:

@@ -198,7 +198,7 @@ class Server:
 
 
 def _checked(metric: Metric, value: object) -> float:
-    if not isinstance(metric, Metric) or any(metric.name == own.name for own in BUILT_IN):
+    if not isinstance(metric, Metric) or any(metric.name in (own.name, own.reported_as) for own in BUILT_IN):
         raise MetricError(f"`read_metrics` gave the key {metric!r}. Use a Metric with a name of its own.")
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1e30:
         raise MetricError(f"Its metric '{metric.name}' is {value!r}. It must be a finite number, 0 or more.")

@@ -84,6 +84,11 @@ def test_a_figure_that_head_stopped_giving_is_no_clean_pass(gate):
     assert (found.verdict, found.reason_type, row.presence) == ("inconclusive", "metric-missing", "removed")
 
 
+def test_so_is_one_that_only_its_entry_under_ops_gates(gate):
+    found, _ = gate(replace(RATE, gated=False), 50, None, Rules(ops={RATE.name: OpRule(0.05)}))
+    assert (found.verdict, found.reason_type, found.notes) == ("inconclusive", "metric-missing", ())
+
+
 def test_a_tested_figure_takes_its_share_of_the_false_alarms():
     def confidence(*metrics):
         base, head = exact.runs(8, a=1), exact.runs(8, a=2, noise=0.01)

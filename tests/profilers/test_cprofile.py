@@ -2,6 +2,7 @@ import pstats
 import runpy
 
 from regressgate.model.subject import Detail
+from regressgate.traces.formats.cprofile import stable_names
 
 CODE = """
 def leaf():
@@ -30,3 +31,9 @@ def test_inspecting_saves_a_file_that_pstats_opens(bench):
     recorder_of(bench, CODE).inspect(Detail(bench.root))
     functions = pstats.Stats(str(bench.root / "trace.prof")).get_stats_profile().func_profiles
     assert functions["leaf"].ncalls == "2"
+
+
+def test_the_built_in_kinds_functions_have_the_names_that_baselines_hold():
+    files = ["/lib/site-packages/regressgate/workloads/mps/simulator.py", "/src/regressgate/workloads/sparse/kernels.py"]
+    names = stable_names((file, 1, "f") for file in files)
+    assert set(names.values()) == {"regressgate/workloads/mps_simulator.py(f)", "sparse_kernels.py(f)"}

@@ -19,6 +19,10 @@ from regressgate.report import units
         (65_536, "elements", "65,536 elements"),
         (3.2e7, "cycles", "32.0M cycles"),
         (12.34, "%", "12.3%"),
+        (0.9314, "", "0.9314"),
+        (0.00861, "ratio", "0.00861 ratio"),
+        (1, "s", "1 s"),
+        (12_345.6, "tokens/s", "12,345.6 tokens/s"),
         (None, "ns", "-"),
     ],
 )

@@ -22,6 +22,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 _REMEMBER = 0x80  # set on a value that later ones refer to by its number
 _MAX_DEPTH = 8
+_OUR_KINDS = re.compile(r"(regressgate/workloads/(?:mps|sparse))/")  # baselines name `mps_simulator.py`
 _END = object()
 
 
@@ -65,7 +66,7 @@ def _short_paths(files: set[str], root: Path | None) -> dict[str, str]:
     short = {}
     namesakes: defaultdict[str, dict[str, list[str]]] = defaultdict(dict)
     for file in files:
-        path = file.replace("\\", "/")
+        path = _OUR_KINDS.sub(r"\1_", file.replace("\\", "/"))
         if library := _LIBRARY.match(path):
             short[file] = path[library.end() :]
         elif root and path.startswith(prefix := f"{root.as_posix()}/"):
