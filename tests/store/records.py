@@ -7,6 +7,8 @@ from regressgate.model.workload import Workload
 from tests.compare import synthetic
 
 WORKLOAD = Workload(id="w", kind="python")
+# Within our message about a damaged file: the JSON decoder's words, and the place that msgspec adds.
+DECODERS_WORDS = r"(?<=damaged: ).*\(char \d+\)| - at `.*?`"
 
 
 def record(cpu="A", code=None, seed=0):

@@ -7,7 +7,7 @@ from regressgate.model.errors import RegressgateError
 from regressgate.model.sample import Baseline
 from regressgate.store.baselines import baseline_files, baseline_path, load_baseline, save_baseline
 from tests.compare import synthetic
-from tests.store.records import WORKLOAD, record
+from tests.store.records import DECODERS_WORDS, WORKLOAD, record
 
 
 @pytest.fixture
@@ -31,23 +31,25 @@ def test_a_baseline_saved_on_windows_reads_the_same(saved, encoding):
 
 
 @pytest.mark.parametrize(
-    ("damage", "said"),
+    "damage",
     [
-        (lambda text: "", "damaged"),
-        (lambda text: text[:900], "damaged"),
-        (lambda text: "[]", "no format version"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade regressgate"),
-        (lambda text: text.replace(' "id"', '<<<<<<< HEAD\n "id"'), "conflict markers"),
-        (lambda text: text.replace('"parent": [0, ', '"parent": ['), "differ in length"),
-        (lambda text: text.replace('"loops": 1', '"loops": NaN'), "not a finite number"),
-        (lambda text: text.replace('"id": "w"', '"id": "v"'), "baseline of 'v'"),
+        lambda text: "",
+        lambda text: text[:900],
+        lambda text: "[]",
+        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace(' "id"', '<<<<<<< HEAD\n "id"'),
+        lambda text: text.replace('"parent": [0, ', '"parent": ['),
+        lambda text: text.replace('"loops": 1', '"loops": NaN'),
+        lambda text: text.replace('"id": "w"', '"id": "v"'),
     ],
+    ids=["empty", "cut short", "no format", "newer format", "conflict", "lengths", "nan", "other id"],
 )
-def test_damage_is_an_error_that_names_the_file(saved, damage, said):
+def test_damage_is_an_error_that_names_the_file(saved, damage, wording):
     saved.write_text(damage(saved.read_text()))
-    with pytest.raises(RegressgateError, match=said) as caught:
+    with pytest.raises(RegressgateError) as caught:
         load_baseline(saved.parent, "w")
     assert str(caught.value).startswith(str(saved))
+    wording(caught.value, foreign=DECODERS_WORDS)
 
 
 def test_ids_stay_inside_the_folder_and_apart_on_any_file_system(tmp_path):
