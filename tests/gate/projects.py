@@ -25,6 +25,7 @@ def make(size=1):
     return step
 """
 SLOWER = ("10_000", "200_000")
+EITHER_SIDE = r"\b(base|head)\b"  # where both fail, the message names whichever ran first
 # A threshold that the noise of other tests cannot reach. A test that needs a verdict on time keeps the
 # default budget, which is spent only while in doubt. Others set 1ms, which always buys the fewest samples.
 # Anything between leaves the number of samples, and so the verdict, to the machine's load.

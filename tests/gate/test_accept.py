@@ -159,24 +159,35 @@ def test_a_damaged_file_excuses_nothing_and_is_not_overwritten(project, damage, 
 
 
 @pytest.mark.parametrize(
-    ("comparison", "options", "message"),
+    ("comparison", "options"),
     [
-        (None, [], "holds no report.json"),
-        (passing("attention"), [], "is pass, not regressed"),
-        (passing("other"), [], "does not hold 'attention'"),
-        (replace(regressed(), verdict="wrong-output"), [], "cannot be accepted"),
-        (None, ["--up-to", "15"], "Write it like 15%"),
-        (None, ["--up-to", "nan%"], "not a percentage"),
-        (None, ["--op", "15%"], "needs a name"),
-        (None, ["--up-to", "15%", "--from", "x"], "one or the other"),
-        (None, ["--up-to", "15%", "--reason", " "], "--reason is empty"),
+        (None, []),
+        (passing("attention"), []),
+        (passing("other"), []),
+        (replace(regressed(), verdict="wrong-output"), []),
+        (None, ["--up-to", "15"]),
+        (None, ["--up-to", "nan%"]),
+        (None, ["--op", "15%"]),
+        (None, ["--up-to", "15%", "--from", "x"]),
+        (None, ["--up-to", "15%", "--reason", " "]),
+    ],
+    ids=[
+        "no report",
+        "passed",
+        "other workload",
+        "wrong output",
+        "no percent sign",
+        "nan",
+        "no op",
+        "two sizes",
+        "no reason",
     ],
 )
-def test_bad_input_is_explained_and_nothing_is_written(project, capsys, comparison, options, message):
+def test_bad_input_is_explained_and_nothing_is_written(project, capsys, comparison, options, wording):
     if comparison:
         save_report(project.root / "regressgate-report", report_of(comparison))
     assert accept(*options) == 2
-    assert message in capsys.readouterr().err
+    wording(capsys.readouterr().err)
     assert [path.name for path in project.baselines.iterdir()] == ["attention.json"]
 
 
@@ -190,7 +201,12 @@ def test_a_row_in_doubt_beyond_the_limits_leaves_the_workload_in_doubt(project, 
     doubtful = timed("aten::softmax", 1e6, 1e6 * (1 + by), "inconclusive", spread=0.7)
     result = apply_acceptance(with_op(regressed(), doubtful), project, None)
     assert result.verdict == expected
-    assert ("aten::softmax is +60.0%" in result.reason) == (expected == "inconclusive")
+    told = [
+        result.reason_type == "acceptance-exceeded",
+        "aten::softmax" in result.reason,
+        "+60.0%" in result.reason,
+    ]
+    assert told == [expected == "inconclusive"] * 3
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ FILES = {
     "baselines/a.json": '{\n"format": 1\n}\n',
     "baselines/theirs.json": "{}",
 }
+THE_ERROR = r"(?s)(?<=: ).*"  # that an edit quotes, which holds a parser's words
 
 
 def edits(tmp_path, changes, base=FILES):
@@ -35,31 +36,33 @@ def edits(tmp_path, changes, base=FILES):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "sentences"),
+    ("old", "new"),
     [
-        ("5%", "20%", ["Changes `threshold` from 5% to 20% for `a`, `b`."]),
-        ("size: 64", "size: 8", ["Changes `params.size` from 64 to 8 for `a`."]),
-        ("threads: 1", "enabled: false", ["Disables workload `b`."]),
-        ("threads: 1", "output: false", ["Changes `output` from true to false for `b`."]),
-        ("threads: 1", "ops: {mm: {ignore: true}}", ["Changes `ops.mm.ignore` from unset to true for `b`."]),
-        ("threads: 1", "env: {KEY: secret}", ["Changes `env` of `b`."]),
-        ("  b:", "  c:", ["Removes workload `b`.", "Adds workload `c`."]),
+        ("5%", "20%"),
+        ("size: 64", "size: 8"),
+        ("threads: 1", "enabled: false"),
+        ("threads: 1", "output: false"),
+        ("threads: 1", "ops: {mm: {ignore: true}}"),
+        ("threads: 1", "env: {KEY: secret}"),
+        ("  b:", "  c:"),
     ],
+    ids=["threshold", "params", "disabled", "output", "op", "env", "renamed"],
 )
-def test_an_edit_to_a_workload_file_is_told(tmp_path, old, new, sentences):
-    assert list(edits(tmp_path, {"configs/perf.yaml": CONFIG.replace(old, new)})) == sentences
+def test_an_edit_to_a_workload_file_is_told(tmp_path, old, new, wording):
+    wording(*edits(tmp_path, {"configs/perf.yaml": CONFIG.replace(old, new)}))
 
 
 @pytest.mark.parametrize(
-    ("changes", "sentence"),
+    "changes",
     [
-        ({"baselines/a.json": '{"format": 1, "x": 2}'}, "Updates the baseline of `a`."),
-        ({"baselines/a.json": None}, "Removes the baseline of `a`."),
-        ({"baselines/b.accepted.json": "{}"}, "Adds the accepted slowdown of `b`."),
+        {"baselines/a.json": '{"format": 1, "x": 2}'},
+        {"baselines/a.json": None},
+        {"baselines/b.accepted.json": "{}"},
     ],
+    ids=["updated", "removed", "accepted"],
 )
-def test_an_edit_to_the_baselines_is_told(tmp_path, changes, sentence):
-    assert edits(tmp_path, changes) == (sentence,)
+def test_an_edit_to_the_baselines_is_told(tmp_path, changes, wording):
+    wording(*edits(tmp_path, changes))
 
 
 def test_moves_comments_line_ends_and_other_tools_files_are_no_edit(tmp_path):
@@ -72,12 +75,14 @@ def test_moves_comments_line_ends_and_other_tools_files_are_no_edit(tmp_path):
     assert edits(tmp_path, changes) == ()
 
 
-def test_a_base_without_workload_files_or_with_broken_ones_is_no_error(tmp_path):
-    assert edits(tmp_path / "none", {}, {})[0] == "Adds workload `a`, `b`."
-    assert "cannot be read on base" in edits(tmp_path, {}, {"configs/perf.yaml": CONFIG + "  c: ["})[0]
+def test_a_base_without_workload_files_or_with_broken_ones_is_no_error(tmp_path, wording):
+    wording(edits(tmp_path / "none", {}, {})[0])
+    wording(edits(tmp_path, {}, {"configs/perf.yaml": CONFIG + "  c: ["})[0], foreign=THE_ERROR)
 
 
-def test_the_action_tells_the_edits_of_a_pull_request_judged_against_baselines(tmp_path, monkeypatch):
+def test_the_action_tells_the_edits_of_a_pull_request_judged_against_baselines(
+    tmp_path, monkeypatch, wording
+):
     origin = tmp_path / "origin"
     git(tmp_path, "init", "--initial-branch=main", origin)
     commit(origin, {f"ml/{name}": text for name, text in (FILES | {"pytest.ini": ""}).items()})
@@ -90,34 +95,36 @@ def test_the_action_tells_the_edits_of_a_pull_request_judged_against_baselines(t
     save_report(tmp_path / "report", report_of(passing("a"), mode="stored"))
 
     assert main(["action", "edits", str(tmp_path / "report")]) == 0
-    assert load_report(tmp_path / "report").edits == ("Updates the baseline of `a`.",)
+    wording(*load_report(tmp_path / "report").edits)
     assert git(clone, "status", "--porcelain") == ""
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "sentences"),
+    ("name", "text"),
     [
-        (
-            "pytest.ini",
-            "[pytest]\naddopts = -q --regressgate-threshold 50% tests",
-            ["Changes the gate's flags in `addopts` from unset to `--regressgate-threshold 50%`."],
-        ),
-        (
-            "pyproject.toml",
-            '[tool.pytest.ini_options]\nregressgate_benchmarks = ["a", "b"]',
-            ["Changes `regressgate_benchmarks` from unset to `a b`."],
-        ),
-        ("pytest.ini", "[pytest]\naddopts = -q\nxfail_strict = true", []),
-        (".github/workflows/docs.yml", "name: docs", []),
+        ("pytest.ini", "[pytest]\naddopts = -q --regressgate-threshold 50% tests"),
+        ("pyproject.toml", '[tool.pytest.ini_options]\nregressgate_benchmarks = ["a", "b"]'),
+    ],
+    ids=["addopts", "benchmarks"],
+)
+def test_an_edit_to_the_gates_settings_is_told(tmp_path, name, text, wording):
+    empty = {"a/.keep": "", "b/.keep": ""}
+    wording(*edits(tmp_path, {name: text} | empty))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("pytest.ini", "[pytest]\naddopts = -q\nxfail_strict = true"),
+        (".github/workflows/docs.yml", "name: docs"),
     ],
 )
-def test_an_edit_to_the_gates_settings_is_told_and_no_other(tmp_path, name, text, sentences):
-    empty = {"a/.keep": "", "b/.keep": ""}
-    assert list(edits(tmp_path, {name: text} | empty)) == sentences
+def test_an_edit_to_other_settings_is_not_told(tmp_path, name, text):
+    assert edits(tmp_path, {name: text}) == ()
 
 
 @pytest.mark.parametrize("mode", ["paired", "stored"])
-def test_base_is_read_with_its_own_settings_and_an_edited_workflow_is_told(tmp_path, mode):
+def test_base_is_read_with_its_own_settings_and_an_edited_workflow_is_told(tmp_path, mode, wording):
     head, workflow = tmp_path / "head", "- uses: acme/regressgate@v1\n"
     git(tmp_path, "init", head)
     files = {f"ml/{name}": text for name, text in (FILES | {"pytest.ini": ""}).items()}
@@ -135,13 +142,9 @@ def test_base_is_read_with_its_own_settings_and_an_edited_workflow_is_told(tmp_p
         told = describe_edits(project, project_on_base(project, tmp_path / "base/ml")[0])
     else:
         told = add_edits(report_of(), project, start).edits
-    assert told == (
-        "Changes the workflow `.github/workflows/perf.yml`.",
-        "Changes `regressgate_configs` from unset to `fewer`.",
-        "Removes workload `b`.",
-    )
+    wording(*told)
 
 
-def test_settings_that_base_cannot_read_are_told(tmp_path):
+def test_settings_that_base_cannot_read_are_told(tmp_path, wording):
     [sentence] = edits(tmp_path, {}, FILES | {"pyproject.toml": "[tool"})
-    assert "settings that cannot be read on base" in sentence
+    wording(sentence, foreign=THE_ERROR)

@@ -2,6 +2,9 @@
 
 import json
 
+from regressgate.model.notes import BaseNotCaptured
+from regressgate.report.notes import text_of
+
 TORCH = """\
     import torch
 
@@ -43,8 +46,10 @@ def test_a_stray_copy_is_traced_to_its_line(scratch):
     workload, folder = outcome.workload("w"), scratch.root / "regressgate-report"
     cause = workload["causes"][0]
     assert (outcome.status, cause["op"], cause["file"], cause["line"]) == (1, "aten::copy_", "model.py", 6)
-    assert "from model.py:6 `y = x.t().contiguous()` in Net, by aten::contiguous" in cause["text"]
-    assert f"Cause: {cause['text']}" in outcome.stdout
+    assert all(
+        name in cause["text"] for name in ("model.py:6", "y = x.t().contiguous()", "Net", "aten::contiguous")
+    )
+    assert cause["text"] in outcome.stdout
     assert "`y = x.t().contiguous()`" in (folder / "report.md").read_text("utf-8")
     traces = [json.loads((folder / name).read_bytes())["traceEvents"] for name in workload["traces"]]
     assert [any(event["name"] == "aten::contiguous" for event in each) for each in traces] == [False, True]
@@ -58,17 +63,19 @@ def test_a_baseline_gives_its_commit_in_both_modes(scratch):
     for against in (None, "@baseline"):
         cause = scratch.gate(against=against).workload("w")["causes"][0]
         assert (cause["file"], cause["line"]) == ("model.py", 8)
-        assert "1 -> 8 calls" in cause["text"]
+        assert "1 -> 8" in cause["text"]
 
 
-def test_a_baseline_that_git_lacks_leaves_heads_lines(scratch):
+def test_a_baseline_that_git_lacks_leaves_heads_lines(scratch, wording):
     project(scratch, PYTHON, profiler="cprofile")
     scratch.edit("model.py", "* 20", "* 21")  # never committed
     assert scratch.cli("update-baseline").status == 0
     scratch.edit("model.py", *MORE_CALLS)
     workload = scratch.gate().workload("w")
-    assert "more calls, mostly at model.py:2" in workload["causes"][0]["text"]
-    assert any("Git lacks the baseline's code" in note for note in workload["notes"])
+    cause = workload["causes"][0]
+    assert (cause["file"], cause["line"]) == ("model.py", 2)
+    wording(cause["text"].partition(": ")[2].partition(" `")[0])  # what lies between the times and the code
+    assert text_of(BaseNotCaptured()) in workload["notes"]
 
 
 def test_a_crash_while_explaining_is_only_a_note(scratch):
@@ -78,7 +85,7 @@ def test_a_crash_while_explaining_is_only_a_note(scratch):
     scratch.edit("model.py", "def score", "import os, sys\ndef score")
     workload = scratch.gate(against="HEAD").workload("w")
     assert (workload["verdict"], workload["causes"]) == ("regressed", [])
-    assert "It could not be explained: Its process exited with status 3" in workload["notes"][-1]
+    assert (workload["note_types"][-1], "status 3" in workload["notes"][-1]) == ("no-cause", True)
 
 
 def test_a_stall_in_the_first_capture_is_not_taken_for_the_cause(scratch):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.gate.projects import BENCH, DEFAULTS, leftovers, processes_of, wait_for, with_baseline
+from tests.gate.projects import BENCH, DEFAULTS, EITHER_SIDE, leftovers, processes_of, wait_for, with_baseline
 
 MISBEHAVING = """
 import ctypes, os, random, signal, subprocess, sys, time
@@ -46,7 +46,7 @@ def waits(sign):
 """
 
 
-def test_a_workload_that_misbehaves_costs_only_its_own_item(scratch):
+def test_a_workload_that_misbehaves_costs_only_its_own_item(scratch, wording):
     scratch.write("bench.py", BENCH)
     scratch.write("bad.py", MISBEHAVING)
     failing = ("raises", "segfaults", "exits", "killed", "hangs")
@@ -61,15 +61,17 @@ def test_a_workload_that_misbehaves_costs_only_its_own_item(scratch):
 
     assert [name for name, verdict in outcome.verdicts.items() if verdict == "error"] == list(failing)
     assert (outcome.status, outcome.verdicts["sound"], outcome.verdicts["floods"]) == (1, "pass", "pass")
+    types = [outcome.workload(name)["reason_type"] for name in ("raises", "segfaults", "killed", "hangs")]
+    assert types == ["raised-error", "died-error", "died-error", "timed-out-error"]
     reason = {name: outcome.workload(name)["reason"] for name in failing}
     assert "KeyError: 'weights'" in reason["raises"]
     assert all("bad.py" in reason[name] for name in ("raises", "segfaults", "hangs"))
     assert "Segmentation fault" in reason["segfaults"]
-    assert "memory" in reason["killed"]
+    wording(reason["killed"].splitlines()[0], foreign=EITHER_SIDE)
     assert "timeout" in reason["hangs"]
-    assert "differs from process to process" in " ".join(outcome.workload("unseeded")["notes"])
-    assert "NaN" in " ".join(outcome.workload("not_a_number")["notes"])
-    assert "infinite" in " ".join(outcome.workload("infinite")["notes"])
+    assert "unsteady-output" in outcome.workload("unseeded")["note_types"]
+    assert "non-finite-output" in outcome.workload("not_a_number")["note_types"]
+    assert "non-finite-output" in outcome.workload("infinite")["note_types"]
     assert len(outcome.text) < 100_000
     assert (processes_of(scratch), leftovers(scratch)) == ([], [])
 
@@ -130,7 +132,7 @@ def test_workers_die_with_a_killed_gate(scratch, waiting_gate):
 @pytest.mark.parametrize(
     ("workload", "said"),
     [
-        ("{kind: python, factory: 'absent:make', profiler: none}", "cannot import absent:make"),
+        ("{kind: python, factory: 'absent:make', profiler: none}", "absent:make"),
         ("{kind: python, factory: 'bench:mkae', profiler: none}", "mkae"),
         ("{kind: onnx, params: {model: models/absent.onnx}}", "models/absent.onnx"),
     ],

@@ -57,14 +57,15 @@ def test_it_writes_where_the_project_keeps_workloads_from_any_folder(tmp_path, m
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    "options",
     [
-        (["--shards", "2"], "Add --github"),
-        (["--github", "--action", "acme/gate"], "OWNER/REPO@REF"),
-        (["--github", "--action", "acme/gate@v1", "--shards", "0"], "from 1 to 256"),
+        ["--shards", "2"],
+        ["--github", "--action", "acme/gate"],
+        ["--github", "--action", "acme/gate@v1", "--shards", "0"],
     ],
+    ids=["shards alone", "no ref", "no shards"],
 )
-def test_bad_options_write_nothing(tmp_path, capsys, options, message):
+def test_bad_options_write_nothing(tmp_path, capsys, options, wording):
     assert main(["init", *options]) == 2
-    assert message in capsys.readouterr().err
+    wording(capsys.readouterr().err)
     assert contents(tmp_path) == {}

@@ -4,8 +4,10 @@ import pytest
 
 from regressgate.cli import main
 from regressgate.model.errors import RegressgateError
+from regressgate.report.markdown import render_markdown
 from regressgate.store.reports import load_report, save_report
-from tests.report.examples import passing, regressed, report_of
+from tests.report.examples import BASE, HEAD, passing, regressed, report_of
+from tests.store.records import DECODERS_WORDS
 
 FIRST = report_of(passing("b"), shard=(1, 2), notes=("Shared.",), machine="One")
 SECOND = report_of(passing("a"), shard=(2, 2), notes=("Shared.",), machine="Another")
@@ -19,7 +21,7 @@ def merge(tmp_path):
         status = main(["merge", *map(str, sorted(tmp_path.iterdir())), "-o", str(tmp_path / "merged")])
         merged = load_report(tmp_path / "merged")
         assert status == (0 if merged.passed else 1)
-        assert ("regressgate passed" in (tmp_path / "merged/report.md").read_text("utf-8")) == merged.passed
+        assert (tmp_path / "merged/report.md").read_text("utf-8") == render_markdown(merged)
         return merged
 
     return run
@@ -45,32 +47,45 @@ def test_one_bad_shard_fails_the_whole_even_if_it_claims_to_have_passed(merge, c
 
 
 @pytest.mark.parametrize(
-    ("reports", "message"),
+    "reports",
     [
-        ([FIRST], "Shard 2 of 2 is missing"),
-        ([replace(FIRST, shard=(2, 3))], "Shards 1, 3 of 3 are missing"),
-        ([FIRST, FIRST, SECOND], "Shard 1 of 2 was given twice"),
-        (
-            [FIRST, replace(SECOND, head_commit="f" * 40)],
-            "different commits (shard 1: c4d85e6a03, shard 2: fff",
-        ),
-        ([FIRST, replace(SECOND, base_commit="f" * 40)], "compared with different commits"),
-        ([FIRST, replace(SECOND, mode="stored")], "different modes"),
-        ([FIRST, replace(SECOND, shard=(2, 3))], "runs of 2 and 3 shards"),
-        ([FIRST, replace(SECOND, workloads=FIRST.workloads)], "'b' is in more than one report"),
-        ([report_of(shard=(1, 1))], "No shard judged a workload"),
+        [FIRST],
+        [replace(FIRST, shard=(2, 3))],
+        [FIRST, FIRST, SECOND],
+        [FIRST, replace(SECOND, head_commit="f" * 40)],
+        [FIRST, replace(SECOND, base_commit="f" * 40)],
+        [FIRST, replace(SECOND, mode="stored")],
+        [FIRST, replace(SECOND, shard=(2, 3))],
+        [FIRST, replace(SECOND, workloads=FIRST.workloads)],
+        [report_of(shard=(1, 1))],
+    ],
+    ids=[
+        "one missing",
+        "two missing",
+        "twice",
+        "heads",
+        "bases",
+        "modes",
+        "counts",
+        "shared workload",
+        "no workload",
     ],
 )
-def test_shards_that_are_not_one_whole_run_fail(merge, reports, message):
+def test_shards_that_are_not_one_whole_run_fail(merge, reports, wording):
     merged = merge(*reports)
     assert not merged.passed
-    assert message in merged.errors[0]
+    wording(
+        merged.errors[0]
+        .replace(HEAD[:10], "<head>")
+        .replace(BASE[:10], "<base>")
+        .replace("f" * 10, "<other>")
+    )
 
 
-def test_a_damaged_shard_is_named_and_replaces_an_earlier_pass(merge, tmp_path):
+def test_a_damaged_shard_is_named_and_replaces_an_earlier_pass(merge, tmp_path, wording):
     assert merge(FIRST, SECOND).passed
     (tmp_path / "shard-1/report.json").write_text('{"format": 1, "work')
-    assert "report.json: it is damaged" in merge().errors[-1]
+    wording(merge().errors[-1], foreign=DECODERS_WORDS)
 
 
 def test_a_folder_of_shards_can_take_their_merged_report_more_than_once(tmp_path):
@@ -79,7 +94,8 @@ def test_a_folder_of_shards_can_take_their_merged_report_more_than_once(tmp_path
     assert [main(["merge", str(tmp_path), "-o", str(tmp_path)]) for _ in range(2)] == [0, 0]
 
 
-def test_a_report_file_in_place_of_its_folder_is_refused_with_the_fix(tmp_path):
+def test_a_report_file_in_place_of_its_folder_is_refused_with_the_fix(tmp_path, wording):
     save_report(tmp_path, FIRST)
-    with pytest.raises(RegressgateError, match="Name the folder that holds"):
+    with pytest.raises(RegressgateError) as caught:
         load_report(tmp_path / "report.json")
+    wording(caught.value)

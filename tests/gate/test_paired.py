@@ -7,7 +7,10 @@ import venv
 
 import pytest
 
-from tests.gate.projects import BENCH, DEFAULTS, SLOWER, leftovers, plain_project
+from regressgate.model.errors import WorkloadError
+from regressgate.model.notes import OutputDiffers, SameLibraries
+from regressgate.report.notes import text_of
+from tests.gate.projects import BENCH, DEFAULTS, EITHER_SIDE, SLOWER, leftovers, plain_project
 from tests.scratch import Scratch
 
 TELLS = "def make():\n    return lambda: 'old'\n"
@@ -21,7 +24,7 @@ def results(outcome, workload_id="w"):
 
 
 def both_ran_their_own(outcome, workload_id="w"):
-    return "holds 'new' where it held 'old'" in results(outcome, workload_id)
+    return results(outcome, workload_id) == text_of(OutputDiffers("", "value", "old", "new"))
 
 
 def test_uncommitted_changes_are_head_and_the_repository_is_left_as_it_was(scratch):
@@ -87,8 +90,8 @@ def test_only_a_workload_that_base_lacks_is_new(scratch):
     scratch.declare(QUICK, w={"factory": "added:make"}, v={"factory": "added:make"})
     outcome = scratch.gate(against="HEAD")
     assert outcome.verdicts == {"w": "error", "v": "new"}
-    assert outcome.workload("w")["reason"].startswith("On base")
-    assert any("same libraries" in note for note in outcome.report["notes"])
+    assert outcome.workload("w")["reason"].startswith(str(WorkloadError().on("base")))
+    assert text_of(SameLibraries(("requirements.txt",))) in outcome.report["notes"]
 
 
 def test_base_runs_its_own_code_in_every_layout(scratch):
@@ -124,17 +127,17 @@ def test_base_runs_its_own_code_in_every_layout(scratch):
     assert all(both_ran_their_own(outcome, package) for package in files)
 
 
-def test_base_refuses_an_installed_copy_of_heads_package(scratch):
+def test_base_refuses_an_installed_copy_of_heads_package(scratch, wording):
     scratch.write("python/pkg/__init__.py", TELLS)
     scratch.write("bench.py", "from pkg import make\n")
     scratch.declare(QUICK, w={})
     scratch.commit()
     scratch.edit("python/pkg/__init__.py", "old", "new")
     scratch.env["PYTHONPATH"] = str(shutil.copytree(scratch.root / "python", scratch.root.parent / "site"))
-    assert "not from its own checkout" in scratch.gate(against="HEAD").workload("w")["reason"]
+    wording(scratch.gate(against="HEAD").workload("w")["reason"])
 
 
-def test_base_refuses_to_run_heads_compiled_code_until_it_can_build_its_own(scratch):
+def test_base_refuses_to_run_heads_compiled_code_until_it_can_build_its_own(scratch, wording):
     scratch.write("kernel.c", 'const char *tell(void) { return "old"; }\n')
     scratch.write(".gitignore", "*.so\n")
     loader = """
@@ -156,7 +159,7 @@ def test_base_refuses_to_run_heads_compiled_code_until_it_can_build_its_own(scra
     outcome = scratch.gate(against="HEAD")
     assert both_ran_their_own(outcome)
     assert (outcome.verdicts["unbuilt"], outcome.verdicts["absolute"]) == ("error", "error")
-    assert "not from its own checkout" in outcome.workload("absolute")["reason"]
+    wording(outcome.workload("absolute")["reason"])
     assert both_ran_their_own(scratch.gate("configs/workloads.yaml::w", against="HEAD"))
     assert log.read_text().count("built") == 3  # head's twice; base's is cached
 
@@ -239,7 +242,7 @@ def test_sides_that_take_turns_are_never_alive_together(scratch):
     scratch.commit()
     outcome = scratch.gate(against="HEAD")
     assert "BlockingIOError" in outcome.workload("together")["reason"]
-    assert "The sides took turns in memory, which adds noise." in outcome.workload("apart")["notes"]
+    assert "took-turns" in outcome.workload("apart")["note_types"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
@@ -268,8 +271,9 @@ def test_an_idle_side_with_threads_is_stopped(scratch):
     assert not (seen / "sleeping").exists()
 
 
-def test_a_build_fails_on_any_of_its_lines(scratch):
+def test_a_build_fails_on_any_of_its_lines(scratch, wording):
     plain_project(scratch, build="echo no compiler >&2; false\necho done", budget="1ms")
     outcome = scratch.gate(against="HEAD")
     assert outcome.verdicts == {"w": "error"}
-    assert "exited with status 1.\nno compiler" in outcome.workload("w")["reason"]
+    assert outcome.workload("w")["reason_type"] == "build-error"
+    wording(outcome.workload("w")["reason"], foreign=EITHER_SIDE)

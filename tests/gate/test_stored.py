@@ -4,10 +4,13 @@ import getpass
 import json
 import shutil
 import socket
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from regressgate.model.notes import NoReplay
+from regressgate.report.notes import text_of
 from tests.gate.projects import BENCH, DEFAULTS, SLOWER, plain_project, with_baseline
 from tests.scratch import Scratch
 
@@ -31,7 +34,7 @@ def test_a_slowdown_fails_the_build_and_names_its_op_and_taking_it_out_passes(pr
     worst = red.workload("w")["ops"][0]
     assert (red.status, red.report["passed"], red.verdicts) == (1, False, {"w": "regressed"})
     assert ("slow" in worst["name"], worst["verdict"]) == (True, "regressed")
-    assert any("paired run" in note for note in red.workload("w")["notes"])
+    assert "replayed" in red.workload("w")["note_types"]
     failure = ElementTree.parse(project.root / "junit.xml").find(".//testcase/failure").text
     assert worst["name"] in failure
     assert "regressgate update-baseline w" in failure
@@ -48,7 +51,7 @@ def test_without_git_the_stored_times_decide_and_the_report_says_so(project):
     project.edit("bench.py", *SLOWER)
     outcome = project.gate()
     assert outcome.verdicts == {"w": "regressed"}
-    assert any("No paired run could check" in note for note in outcome.workload("w")["notes"])
+    assert text_of(NoReplay("code")) in outcome.workload("w")["notes"]
 
 
 def test_an_alarm_that_a_paired_run_does_not_confirm_is_a_note(project):
@@ -59,7 +62,7 @@ def test_an_alarm_that_a_paired_run_does_not_confirm_is_a_note(project):
     path.write_text(json.dumps(baseline))
     outcome = project.gate()
     assert (outcome.status, outcome.verdicts) == (0, {"w": "pass"})
-    assert any("out of date" in note for note in outcome.workload("w")["notes"])
+    assert "replay-passed" in outcome.workload("w")["note_types"]
 
 
 def test_a_replay_does_not_excuse_a_program_whose_requirements_changed(scratch):
@@ -73,7 +76,7 @@ def test_a_replay_does_not_excuse_a_program_whose_requirements_changed(scratch):
     library.write_text("sleep 0.1\n")
     scratch.write("requirements.txt", "library==2\n")
     notes = scratch.gate().workload("w")["notes"]
-    assert "No paired run could check this: requirements.txt has changed." in notes
+    assert text_of(NoReplay(Path("requirements.txt"))) in notes
 
 
 def test_another_build_command_is_judged_by_the_stored_times(scratch):
@@ -85,7 +88,7 @@ def test_another_build_command_is_judged_by_the_stored_times(scratch):
     scratch.commit()
     scratch.declare(settings, w={"build": "echo sleep 0.1 > program.sh"})
     notes = scratch.gate().workload("w")["notes"]
-    assert "No paired run could check this: base would get the changed `build:` too." in notes
+    assert text_of(NoReplay("build")) in notes
 
 
 def test_a_different_result_is_wrong_output(project):
@@ -102,7 +105,8 @@ def test_a_result_that_has_become_random_is_wrong_output(project):
 def test_a_run_without_the_baselines_accelerator_is_an_error(project):
     path = project.root / "baselines/w.json"
     path.write_text(path.read_text().replace('"accelerator": null', '"accelerator": "H100"'))
-    assert "ran on H100" in project.gate().workload("w")["reason"]
+    workload = project.gate().workload("w")
+    assert (workload["verdict"], "H100" in workload["reason"]) == ("error", True)
 
 
 def test_work_is_counted_at_the_baselines_iteration_whatever_warmup_says(scratch):
