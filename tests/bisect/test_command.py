@@ -9,6 +9,7 @@ import pytest
 from regressgate.cli import main
 from tests.gate.projects import wait_for
 
+COMMIT = r"\b[0-9a-f]{10}\b"
 WAIT = "import time\ndef wait():\n    return lambda: time.sleep(0.002)\n"
 COUNTED = """\
 def inner():
@@ -25,7 +26,7 @@ def state(scratch):
     return tree, list(scratch.temp.iterdir()), (scratch.root.parent / "cache").exists()
 
 
-def test_it_finds_a_commit_in_a_merged_branch_past_one_that_does_not_build(scratch):
+def test_it_finds_a_commit_in_a_merged_branch_past_one_that_does_not_build(scratch, wording):
     workload = {
         "kind": "python",
         "factory": "built:wait",
@@ -51,11 +52,10 @@ def test_it_finds_a_commit_in_a_merged_branch_past_one_that_does_not_build(scrat
     done = scratch.cli("bisect", "wait", "--good", good)
 
     assert done.status == 0, done.text
-    assert f"the first slow commit is {culprit[:10]} Wait longer\n" in done.stdout
-    assert f"Against its parent {parent[:10]}: Total" in done.stdout
-    assert "Merge topic" in done.stdout
-    assert f"Skipped {broken[:10]}: `cp model.py built.py` exited with status 1" in done.stdout
-    assert "Uncommitted changes were not measured" in done.stdout
+    told = done.stdout
+    for name, commit in {"good": good, "parent": parent, "culprit": culprit, "broken": broken}.items():
+        told = told.replace(commit[:10], f"<{name}>")
+    wording(told, foreign=f"{COMMIT}|(?<=Total ).*")
     assert state(scratch) == before
 
 
@@ -90,9 +90,10 @@ def waiting(scratch):
     return scratch
 
 
-def test_no_commit_is_named_when_bad_is_not_slower(waiting):
+def test_no_commit_is_named_when_bad_is_not_slower(waiting, wording):
     done = waiting.cli("bisect", "wait", "--good", "HEAD~1")
-    assert (done.status, "there is nothing to find" in done.stdout) == (1, True), done.text
+    assert done.status == 1, done.text
+    wording(done.stdout.splitlines()[0], foreign=COMMIT)
 
 
 def test_an_interrupted_search_leaves_nothing(waiting):
@@ -109,16 +110,17 @@ def test_an_interrupted_search_leaves_nothing(waiting):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    "options",
     [
-        (["--good", "HEAD"], "are both"),
-        (["--good", "HEAD", "--bad", "HEAD~1"], "Swap them"),
-        (["--good", "v0"], "'v0' is not a commit"),
-        (["--good", "HEAD~2"], "must run the workload"),
-        (["--good", "HEAD~1", "--threshold", "lots"], "--threshold"),
+        ["--good", "HEAD"],
+        ["--good", "HEAD", "--bad", "HEAD~1"],
+        ["--good", "v0"],
+        ["--good", "HEAD~2"],
+        ["--good", "HEAD~1", "--threshold", "lots"],
     ],
+    ids=["same", "swapped", "unknown", "does not run", "threshold"],
 )
-def test_bad_ends_are_explained(waiting, monkeypatch, capsys, options, message):
+def test_bad_ends_are_explained(waiting, monkeypatch, capsys, options, wording):
     monkeypatch.chdir(waiting.root)
     assert main(["bisect", "wait", *options]) == 2
-    assert message in capsys.readouterr().err
+    wording(capsys.readouterr().err, foreign=f"(?s){COMMIT}|ModuleNotFoundError.*")

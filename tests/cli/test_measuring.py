@@ -5,11 +5,13 @@ import json
 from tests.gate.projects import BENCH, DEFAULTS, SLOWER, plain_project
 
 
-def test_profile_prints_the_result_and_two_tables_and_saves_a_trace(scratch):
+def test_profile_prints_the_result_and_two_tables_and_saves_a_trace(scratch, wording):
     scratch.declare(w={"kind": "mps-expectation", "params": {"qubits": 4, "layers": 2, "bond": 4}})
     outcome = scratch.cli("profile", "w", "--rows=40", "--shapes", "--memory", "--set", "layers=3")
     assert outcome.status == 0, outcome.text
-    assert all(said in outcome.stdout for said in ("result: ", "self time", "total time", "_linalg_svd [["))
+    figures, *tables = outcome.stdout.split("\n\n")
+    wording(figures.split()[0], *(table.splitlines()[0] for table in tables))
+    assert "_linalg_svd [[" in outcome.stdout
     (trace,) = scratch.root.glob("regressgate-report/**/trace.json")
     shown = json.loads(scratch.cli("show", trace, "--format=json").stdout)
     assert next(op["count"] for op in shown["ops"] if op["name"] == "aten::_linalg_svd") >= 5

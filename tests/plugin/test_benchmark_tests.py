@@ -9,7 +9,9 @@ from regressgate.config.load import load_workloads, with_values
 from regressgate.config.project import find_project
 from regressgate.config.workloads import Overrides
 from regressgate.gate.edits import add_edits
+from regressgate.model.notes import IgnoredTests, NotOnBase, UncollectedTests
 from regressgate.model.report import Report
+from regressgate.report.notes import text_of
 from tests.versions import is_older, needs
 
 SMALL_BUDGET = """
@@ -79,7 +81,7 @@ def test_the_gate_lists_benchmarks_without_importing_them(suite):
     assert len(importers) == 1 and str(gate.pid) not in importers
 
 
-def test_benchmarks_are_selected_as_tests_are(suite):
+def test_benchmarks_are_selected_as_tests_are(suite, wording):
     suite.declare(other={"kind": "command", "run": ["true"]})
     other = "configs/workloads.yaml::other"
     assert collected(suite, "-k", "TestGroup or other") == [other, WRAPPED]
@@ -88,7 +90,8 @@ def test_benchmarks_are_selected_as_tests_are(suite):
     named = collected(suite, "test_a.py::test_sized", "test_a.py::test_disabled", cwd=suite.root / "tests")
     assert named == [*SIZED, "tests/test_a.py::test_disabled"]
     missing = suite.pytest("--regressgate", "tests/test_a.py::test_plain")
-    assert missing.status == 4 and "is not a benchmark test" in missing.text
+    assert missing.status == 4
+    wording(missing.stderr.strip())
 
 
 def test_the_nearest_marker_wins_and_then_the_command_line(suite, monkeypatch):
@@ -103,21 +106,18 @@ def test_the_nearest_marker_wins_and_then_the_command_line(suite, monkeypatch):
     assert with_values(project, bare, ["threads=2"]).threads == 2
 
 
-@pytest.mark.parametrize(
-    ("marker", "message"),
-    [("treshold='5%'", "Did you mean 'threshold'?"), ("threshold=0.1", "Write it like 10%.")],
-)
-def test_a_bad_marker_names_its_place_and_the_fix(scratch, marker, message):
+@pytest.mark.parametrize("marker", ["treshold='5%'", "threshold=0.1"])
+def test_a_bad_marker_names_its_place_and_the_fix(scratch, marker, wording):
     scratch.write(
         "test_a.py", f"import pytest\n@pytest.mark.regressgate({marker})\ndef test_it(benchmark): ..."
     )
     outcome = scratch.cli("update-baseline")
     assert outcome.status == 2
-    assert "test_a.py:2: the regressgate marker of 'test_a.py::test_it'" in outcome.stderr
-    assert message in outcome.stderr
+    assert "test_a.py:2:" in outcome.stderr and "test_a.py::test_it" in outcome.stderr
+    wording(outcome.stderr)
 
 
-def test_only_a_test_that_passes_as_written_gets_times(scratch):
+def test_only_a_test_that_passes_as_written_gets_times(scratch, wording):
     scratch.write("test_imports.py", "import no_such_module\ndef test_it(benchmark): ...")
     scratch.write("test_crashes.py", "import os\nos._exit(3)\ndef test_it(benchmark): ...")
     scratch.write(
@@ -164,16 +164,16 @@ def test_only_a_test_that_passes_as_written_gets_times(scratch):
     assert outcome.status == 1
     expected = {
         "test_imports.py": ("error", "No module named 'no_such_module'"),
-        "test_crashes.py": ("error", "ended with status 3"),
+        "test_crashes.py": ("error", "status 3"),
         "test_optional.py": ("skipped", "could not import 'nil'"),
-        "test_wrong": ("error", "The test failed: assert 3 == 4"),
-        "test_wrong_pedantic": ("error", "The test failed: assert 3 == 4"),
+        "test_wrong": ("error", "assert 3 == 4"),
+        "test_wrong_pedantic": ("error", "assert 3 == 4"),
         "test_raises": ("error", "ZeroDivisionError"),
         "test_twice": ("error", "Fixture can only be used once"),
-        "test_unused": ("skipped", "without calling `benchmark`"),
+        "test_unused": ("skipped", "`benchmark`"),
         "test_skipped": ("skipped", "needs a GPU"),
-        "test_counts_its_rounds": ("new", "Base's tests lack it."),
-        "test_rounds_are_set_up": ("new", "Base's tests lack it."),
+        "test_counts_its_rounds": ("new", text_of(NotOnBase(is_test=True))),
+        "test_rounds_are_set_up": ("new", text_of(NotOnBase(is_test=True))),
     }
     found = {each["id"].removeprefix("test_a.py::"): each for each in outcome.report["workloads"]}
     assert found.keys() == expected.keys()
@@ -181,7 +181,10 @@ def test_only_a_test_that_passes_as_written_gets_times(scratch):
         assert found[name]["verdict"] == verdict and reason in found[name]["reason"].splitlines()[0], found[
             name
         ]
-    assert any("test_imports.py are not judged" in note for note in outcome.report["notes"])
+    ours = ("test_crashes.py", "test_wrong", "test_wrong_pedantic", "test_unused")
+    wording(*(found[name]["reason"].splitlines()[0] for name in ours), foreign="assert 3 == 4")
+    uncollected = UncollectedTests("test_imports.py", found["test_imports.py"]["reason"])
+    assert text_of(uncollected) in outcome.report["notes"]
     assert len(collected(scratch, "--lf")) == 4
     assert scratch.git("status", "--short") == "?? test_a.py"
 
@@ -284,7 +287,7 @@ def test_options_for_ordinary_runs_do_not_get_in_the_way(scratch):
     assert left == {".git", ".gitignore", "pytest.ini", "test_a.py", "regressgate-report"}
 
 
-def test_other_tests_can_run_beside_and_without_the_flag_nothing_changes(scratch):
+def test_other_tests_can_run_beside_and_without_the_flag_nothing_changes(scratch, wording):
     scratch.write("pytest.ini", "[pytest]\naddopts = -p benchmark --strict-markers")
     scratch.commit()
     scratch.write(
@@ -303,7 +306,7 @@ def test_other_tests_can_run_beside_and_without_the_flag_nothing_changes(scratch
     both = scratch.gate("--regressgate-with-tests", against="HEAD")
     assert (both.status, both.verdicts) == (0, {"test_a.py::test_it": "new"})
     assert "2 passed" in both.stdout and "benchmark: 1 tests" not in both.stdout
-    assert both.report["edits"] == ["Adds workload `test_a.py::test_it`."]
+    wording(*both.report["edits"])
 
 
 def test_the_projects_own_options_and_its_own_copy_of_a_library_reach_the_test(scratch):
@@ -341,17 +344,14 @@ def test_a_folder_that_pytest_ignores_is_mentioned_and_can_be_named(scratch):
     scratch.write("pytest.ini", "[pytest]\naddopts = --ignore=perf")
     scratch.write("perf/test_a.py", "def test_it(benchmark): ...")
     outcome = scratch.pytest("--regressgate")
-    assert outcome.status == 4 and "pytest's settings ignore perf/test_a.py" in outcome.text
+    assert outcome.status == 4 and text_of(IgnoredTests("perf/test_a.py")) in outcome.text
     assert collected(scratch, "perf") == ["perf/test_a.py::test_it"]
 
 
-def test_a_run_against_baselines_says_what_the_change_does_to_the_benchmarks(scratch):
+def test_a_run_against_baselines_says_what_the_change_does_to_the_benchmarks(scratch, wording):
     source = "import pytest, lib\ndef test_old(benchmark): ...\n\ndef test_kept(benchmark): ..."
     scratch.write("lib.py", "")
     scratch.write("test_a.py", source)
     commit = scratch.commit()
     scratch.edit("test_a.py", "def test_old(benchmark): ...\n", "@pytest.mark.regressgate(threshold='50%')")
-    assert add_edits(Report(), find_project(scratch.root), commit).edits == (
-        "Removes workload `test_a.py::test_old`.",
-        "Changes `threshold` from 5% to 50% for `test_a.py::test_kept`.",
-    )
+    wording(*add_edits(Report(), find_project(scratch.root), commit).edits)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from regressgate.model.notes import NotSelected
+from regressgate.report.notes import text_of
 from tests.gate.projects import DEFAULTS
 
 ALL = ["configs/workloads.yaml::fast", "configs/workloads.yaml::slow", "tests/test_a.py::test_it"]
@@ -41,10 +43,10 @@ def test_an_ignored_folder_of_workloads_is_judged_beside_the_tests(project):
 
 def test_the_report_names_the_workloads_that_a_path_left_out(project):
     outcome = project.gate("tests")
-    assert "Not selected, so not judged: fast, slow." in outcome.report["notes"]
+    assert text_of(NotSelected(("fast", "slow"))) in outcome.report["notes"]
 
 
-def test_workers_get_an_option_in_a_group_of_the_projects_and_not_its_warning_filters(project):
+def test_workers_get_an_option_in_a_group_of_the_projects_and_not_its_warning_filters(project, wording):
     project.write("pytest.ini", "[pytest]\nfilterwarnings = error")  # an unused fixture warns
     project.write(
         "conftest.py", "def pytest_addoption(parser):\n    parser.getgroup('ours').addoption('--size')"
@@ -54,7 +56,8 @@ def test_workers_get_an_option_in_a_group_of_the_projects_and_not_its_warning_fi
     )
     project.commit()
     outcome = project.gate("--size=3", "tests", against="HEAD")
-    assert "passed without calling" in outcome.workload(ALL[2])["reason"]
+    assert outcome.verdicts[ALL[2]] == "skipped", outcome.text  # it passed, and timed nothing
+    wording(outcome.workload(ALL[2])["reason"])
 
 
 def test_hooks_that_expect_test_functions_do_not_get_workloads(project):

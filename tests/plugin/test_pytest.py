@@ -72,7 +72,7 @@ def test_last_failed_measures_only_what_failed(project):
     project.edit("bench.py", "return fast()", "return fast() + size - 1")
     first, again = project.gate(against="HEAD"), project.gate("--lf", against="HEAD")
     assert len(first.verdicts) == 3
-    assert "other tests are deselected" in first.stdout
+    assert "--regressgate-with-tests" in first.stdout
     assert again.verdicts == {"two[size=2]": "wrong-output"}
 
 
@@ -105,19 +105,19 @@ def test_xdist_and_coverage_in_addopts_give_one_report_from_untraced_workers(scr
 
 
 @pytest.mark.parametrize(
-    ("flag", "said"),
+    "flag",
     [
-        ("--regressgate-threshold=5", "Write it like 5%"),
-        ("--regressgate-threshold=nan%", "zero or more"),
-        ("--regressgate-shard=3/2", "K from 1 to N"),
-        ("--regressgate-against=mian", "'mian' is not a commit"),
-        ("--regressgate-against=", "is empty"),
+        "--regressgate-threshold=5",
+        "--regressgate-threshold=nan%",
+        "--regressgate-shard=3/2",
+        "--regressgate-against=mian",
+        "--regressgate-against=",
     ],
 )
-def test_a_bad_flag_is_a_usage_error_and_leaves_a_failed_report(project, flag, said):
+def test_a_bad_flag_is_a_usage_error_and_leaves_a_failed_report(project, flag, wording):
     outcome = project.gate(flag)
     assert (outcome.status, outcome.report["passed"]) == (pytest.ExitCode.USAGE_ERROR, False)
-    assert said in outcome.stderr
+    wording(outcome.stderr.strip())
     assert "Traceback" not in outcome.text
 
 
@@ -133,4 +133,4 @@ def test_a_report_folder_that_moved_the_rootdir_is_noticed(scratch):
     (scratch.root / "pytest.ini").unlink()
     (scratch.root.parent / "out").mkdir()
     outcome = scratch.pytest("--regressgate", "--regressgate-report", "../out")
-    assert "Write --regressgate-report=../out" in outcome.stderr
+    assert "--regressgate-report=../out" in outcome.stderr

@@ -155,12 +155,12 @@ def test_nsys_gates_a_python_workload_and_names_the_range_that_runs_more_often(p
     assert (ops["solve"]["base_count"], ops["solve"]["head_count"]) == (1, 6)
 
 
-def test_nsys_runs_an_onnx_workload_and_says_that_it_sees_no_ops_on_the_cpu(project, nsys):
+def test_nsys_runs_an_onnx_workload_and_says_that_it_sees_no_ops_on_the_cpu(project, nsys, wording):
     project.write("graph.py", GRAPH)
     project.declare(kind="onnx", factory="graph:make", profiler="nsys")
-    printed = " ".join(project.cli("profile", "w").split())
-    assert "float32 [64, 64]" in printed
-    assert "no NVTX range and no CUDA kernel" in printed
+    printed = project.cli("profile", "w")
+    assert "float32 [64, 64]" in " ".join(printed.split())
+    wording(*(line for line in printed.splitlines() if "NVTX" in line))
 
 
 def test_a_missing_nsys_is_explained(bench, refused, monkeypatch):
