@@ -50,24 +50,31 @@ def verdict(*findings, total=(10, 20)):
     return Judgement(verdict="regressed", findings=(whole, *findings))
 
 
-def causes(base, head, edit=("", ""), judgement=None, source=SOURCE):
+def explanations(base, head, edit=("", ""), judgement=None, source=SOURCE):
     assert edit[0] in source
     base, head = (side if isinstance(side, Located) else Located(tuple(side)) for side in (base, head))
     sides = Seen([base], {"model.py": source}), Seen([head], {"model.py": source.replace(*edit)})
-    return [describe(each) for each in explain(judgement or verdict(), *sides)]
+    return explain(judgement or verdict(), *sides)
 
 
-def test_new_calls_are_told_from_old_ones_on_shifted_lines():
+def causes(*arguments, **options):
+    return [describe(each) for each in explanations(*arguments, **options)]
+
+
+def only_cause(kind, *arguments, **options):
+    (found,) = explanations(*arguments, **options)
+    assert found.lead.kind == kind
+    return describe(found)
+
+
+def test_new_calls_are_told_from_old_ones_on_shifted_lines(wording):
     base = [calls("aten::copy_", 4, 4), calls("aten::mm", 5, ms=9)]
     new = calls("aten::copy_", at(6, module="blocks.1 (Block)"), 24, 1.9, via="aten::contiguous")
     head = [calls("aten::copy_", 5, 4), new, calls("aten::mm", 7, ms=9)]
     edit = (SOURCE, "# note\n" + SOURCE.replace("    b =", "    a = a.contiguous()\n    b ="))
-    (cause,) = causes(base, head, edit)
+    cause = only_cause("calls", base, head, edit)
     assert (cause.op, cause.file, cause.line) == ("aten::copy_", "model.py", 6)
-    assert cause.text == (
-        "aten::copy_ 4 -> 28 calls, +1.90 ms: 24 new calls from model.py:6 `a = a.contiguous()` in "
-        "blocks.1 (Block), by aten::contiguous. The change touched this line."
-    )
+    wording(cause.text)
 
 
 @pytest.mark.parametrize(
@@ -99,69 +106,71 @@ def test_work_that_only_moved_is_no_cause():
 
 
 @pytest.mark.parametrize(
-    ("after", "words"),
+    ("after", "kind"),
     [
-        (Input("float64", (8, 8)), "another dtype, float32 -> float64, at model.py:5"),
-        (Input("float32", (8, 16)), "larger inputs, (8x8) -> (8x16), at model.py:5"),
-        (Input("float32", (8, 8), "non-contiguous"), "another memory layout, contiguous -> non-contiguous"),
+        (Input("float64", (8, 8)), "dtype"),
+        (Input("float32", (8, 16)), "size"),
+        (Input("float32", (8, 8), "non-contiguous"), "layout"),
     ],
 )
-def test_changed_inputs_are_named_by_kind(after, words):
-    (cause,) = causes([calls("aten::mm", 5)], [calls("aten::mm", 5, ms=3, inputs=(after,))])
-    assert words in cause.text
-    assert (cause.line, "touched" in cause.text) == (5, False)
+def test_changed_inputs_are_named_by_kind(after, kind, wording):
+    (found,) = explanations([calls("aten::mm", 5)], [calls("aten::mm", 5, ms=3, inputs=(after,))])
+    assert (found.lead.kind, found.blame, describe(found).line) == (kind, None, 5)
+    wording(describe(found).text)
 
 
-def test_sparse_made_dense():
-    (cause,) = causes(
-        [calls("aten::mm", 5, inputs=(SQUARE._replace(layout="sparse"),))], [calls("aten::mm", 5, ms=5)]
+def test_sparse_made_dense(wording):
+    cause = only_cause(
+        "layout",
+        [calls("aten::mm", 5, inputs=(SQUARE._replace(layout="sparse"),))],
+        [calls("aten::mm", 5, ms=5)],
     )
-    assert "sparse -> dense" in cause.text
+    wording(cause.text)
 
 
-def test_larger_inputs_count_even_if_noise_made_the_capture_faster():
+def test_larger_inputs_count_even_if_noise_made_the_capture_faster(wording):
     larger = calls("aten::mm", 5, ms=0.9, inputs=(Input("float32", (8, 16)),))
-    assert "larger inputs" in causes([calls("aten::mm", 5)], [larger])[0].text
+    wording(only_cause("size", [calls("aten::mm", 5)], [larger]).text)
 
 
-def test_the_lines_after_a_new_dtype_are_one_cause_with_it():
+def test_the_lines_after_a_new_dtype_are_one_cause_with_it(wording):
     double = (Input("float64", (8, 8)),)
     base = [calls("aten::mm", 5), calls("aten::conv", at(8), ms=2)]
     head = [calls("aten::to", 4, ms=0.1), *(replace(c, inputs=double, self_ns=c.self_ns * 3) for c in base)]
     edit = (SOURCE, SOURCE.replace("project(x,", "project(x.double(),").replace("pass", "return"))
-    (cause,) = causes(base, head, edit)
+    cause = only_cause("dtype", base, head, edit)
     assert (cause.op, cause.line) == ("aten::conv", 4)
-    assert "aten::mm and aten::to, +6.10 ms in all" in cause.text
+    wording(cause.text)
 
 
-def test_a_line_written_out_in_two_is_another_kernel():
+def test_a_line_written_out_in_two_is_another_kernel(wording):
     head = [calls("aten::bmm", 5, ms=2), calls("aten::softmax", 6, ms=3)]
-    (cause,) = causes([calls("aten::flash", 5)], head, ("b = mix(a)", "s = a @ a\n    b = s.softmax()"))
+    cause = only_cause(
+        "kernel", [calls("aten::flash", 5)], head, ("b = mix(a)", "s = a @ a\n    b = s.softmax()")
+    )
     assert cause.line == 6
-    assert "another kernel, in place of aten::flash" in cause.text
+    wording(cause.text)
 
 
-def test_one_call_that_became_a_loop_is_more_calls():
-    (cause,) = causes([calls("aten::sum", 5)], [calls("aten::item", 5, 512, ms=4)])
-    assert "512 new calls from model.py:5" in cause.text
+def test_one_call_that_became_a_loop_is_more_calls(wording):
+    cause = only_cause("calls", [calls("aten::sum", 5)], [calls("aten::item", 5, 512, ms=4)])
+    wording(cause.text)
 
 
-def test_the_same_calls_allocating_more():
+def test_the_same_calls_allocating_more(wording):
     memory = Finding(kind="figure", name=ALLOCATED.name, metric=ALLOCATED, verdict="regressed")
     base, head = ([calls("aten::sort", 5, allocated_bytes=size << 20)] for size in (1, 4))
-    (cause,) = causes(base, head, judgement=verdict(memory, total=(10, 10)))
-    assert cause.text.startswith(
-        "aten::sort, +3.00 MiB allocated: the same calls allocate more at model.py:5"
-    )
+    cause = only_cause("allocation", base, head, judgement=verdict(memory, total=(10, 10)))
+    wording(cause.text)
 
 
-def test_slower_work_prefers_the_touched_line_and_takes_its_size_from_the_samples():
+def test_slower_work_prefers_the_touched_line_and_takes_its_size_from_the_samples(wording):
     base = [calls("aten::gelu", 4), calls("aten::gelu", 5)]
     head = [calls("aten::gelu", 4, ms=2), calls("aten::gelu", 5, ms=1.6)]
     judgement = verdict(row("aten::gelu", 2, 2.5, (2, 2)), total=(10, 10))
     assert causes(base, head, judgement=judgement)[0].line == 4
-    (cause,) = causes(base, head, ("mix(a)", "mix(a, 'tanh')"), judgement)
-    assert cause.text.startswith("aten::gelu, +500 us: the same work done more slowly, mostly at model.py:5")
+    cause = only_cause("slower", base, head, ("mix(a)", "mix(a, 'tanh')"), judgement)
+    wording(cause.text)
 
 
 def test_a_touched_line_comes_before_a_somewhat_costlier_one():
@@ -171,19 +180,19 @@ def test_a_touched_line_comes_before_a_somewhat_costlier_one():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line", "words"),
+    ("old", "new", "line"),
     [
-        ("helper(b)", "helper(b) + helper(b)", 6, "which leads there"),
-        ("        y,", "        y.clone(),", 9, "which leads there"),
-        ("WIDTH = 8", "WIDTH = 16", 1, "The likeliest edit is model.py:1 `WIDTH = 16`"),
+        ("helper(b)", "helper(b) + helper(b)", 6),
+        ("        y,", "        y.clone(),", 9),
+        ("WIDTH = 8", "WIDTH = 16", 1),
     ],
+    ids=["caller", "argument", "constant"],
 )
-def test_the_edit_is_found_among_unrelated_ones(old, new, line, words):
+def test_the_edit_is_found_among_unrelated_ones(old, new, line, wording):
     edit = (SOURCE, SOURCE.replace(old, new).replace("pass", "return"))
-    (cause,) = causes([], [calls("aten::mm", at(8, 6))], edit)
+    cause = only_cause("calls", [], [calls("aten::mm", at(8, 6))], edit)
     assert cause.line == line
-    assert "from model.py:8" in cause.text
-    assert words in cause.text
+    wording(cause.text)
 
 
 def test_the_only_edit_is_named_unless_a_library_changed_too():
@@ -193,21 +202,22 @@ def test_the_only_edit_is_named_unless_a_library_changed_too():
     assert causes(*sides, replace(slower, libraries={"torch": ("2.9", "2.10")}))[0].line == 4
 
 
-def test_a_lost_no_grad_is_found_where_it_was():
+def test_a_lost_no_grad_is_found_where_it_was(wording):
     base, head = Located((calls("aten::mm", 4),)), Located((calls("aten::mm", 3),), recorded=40)
-    (cause,) = causes(base, head, (SOURCE, SOURCE.replace("@no_grad()\n", "").replace("pass", "return")))
+    cause = only_cause(
+        "grad", base, head, (SOURCE, SOURCE.replace("@no_grad()\n", "").replace("pass", "return"))
+    )
     assert (cause.op, cause.line) == (None, 2)
-    assert "records 40 ops" in cause.text
-    assert "removed `@no_grad()`" in cause.text
+    wording(cause.text)
 
 
-def test_time_between_ops_names_the_function_and_is_held_to_the_measured_growth():
+def test_time_between_ops_names_the_function_and_is_held_to_the_measured_growth(wording):
     def side(helper_ms):
         return Located((calls("aten::mm", 4),), (PythonGap(at(4), MS), PythonGap(at(8, 6), helper_ms * MS)))
 
-    (cause,) = causes(side(1), side(50), judgement=verdict(total=(10, 14)))
+    cause = only_cause("python", side(1), side(50), judgement=verdict(total=(10, 14)))
     assert (cause.op, cause.line) == (None, 8)
-    assert cause.text.startswith("Time between the ops, +4.00 ms: Python in helper")
+    wording(cause.text)
     assert not causes(side(1), side(50), judgement=verdict(total=(10, 10)))
 
 
@@ -218,16 +228,17 @@ def test_one_interrupted_capture_is_outvoted():
     assert not explain(verdict(), side(1, 1), side(30, 1))
 
 
-def test_a_new_node_is_told_from_renumbered_ones():
+def test_a_new_node_is_told_from_renumbered_ones(wording):
     def graph(*ops):
         return [calls(op, Place(node=f"{op}_{number}")) for number, op in enumerate(ops)]
 
-    (cause,) = causes(
-        graph("Conv", "Relu", "MatMul", "Relu"), graph("Relu", "Conv", "Relu", "MatMul", "Relu")
+    cause = only_cause(
+        "calls", graph("Conv", "Relu", "MatMul", "Relu"), graph("Relu", "Conv", "Relu", "MatMul", "Relu")
     )
-    assert (cause.file, cause.text) == (None, "Relu 2 -> 3 calls, +1.00 ms: 1 new call in node Relu_0.")
-    (cause,) = causes(graph("Gelu"), graph("Div", "Erf", "Mul", "Mul"))
-    assert "a lost fusion, in place of Gelu, in nodes Mul_2 and Mul_3" in cause.text
+    assert cause.file is None
+    wording(cause.text)
+    cause = only_cause("kernel", graph("Gelu"), graph("Div", "Erf", "Mul", "Mul"))
+    wording(cause.text)
 
 
 def test_an_ignored_op_is_never_a_cause():
@@ -236,12 +247,15 @@ def test_an_ignored_op_is_never_a_cause():
     )
 
 
-def test_every_op_slower_is_said_once():
+def test_every_op_slower_is_said_once(wording):
     judgement = verdict(*(row(name, 3, 6, verdict="pass") for name in "abc"))
-    assert causes([], [], judgement=judgement)[0].text.startswith("Every op is slower")
+    found = explanations([], [], judgement=judgement)
+    kinds = [each.lead.kind for each in found]
+    assert (kinds[0], kinds.count("all")) == ("all", 1)
+    wording(describe(found[0]).text)
 
 
-def test_head_alone_is_held_against_the_baselines_work():
+def test_head_alone_is_held_against_the_baselines_work(wording):
     def work(elements):
         return Work((OpWork("aten::mm", calls=2, elements=elements),))
 
@@ -249,16 +263,16 @@ def test_head_alone_is_held_against_the_baselines_work():
         [Located((calls("aten::mm", 4), calls("aten::mm", 5, ms=4)))], {"model.py": SOURCE}, work(256)
     )
     (found,) = explain(verdict(row("aten::mm", 1, 9, (2, 2))), Seen(work=work(128)), head)
-    assert describe(found).text == (
-        "aten::mm, +8.00 ms: larger inputs, 128 elements -> 256 elements, mostly at model.py:5 `b = mix(a)`."
-    )
+    assert (found.lead.kind, found.lead.by_sums) == ("size", True)
+    wording(describe(found).text)
 
 
-def test_without_any_capture_the_rows_still_give_the_kind():
+def test_without_any_capture_the_rows_still_give_the_kind(wording):
     (found,) = explain(verdict(row("gemm", 1, 3, (1, 3))), Seen(), Seen())
-    assert describe(found).text == "gemm 1 -> 3 calls, +2.00 ms: more calls."
+    assert (found.lead.kind, found.counts) == ("calls", (1, 3))
+    wording(describe(found).text)
 
 
-def test_a_file_that_does_not_parse_still_has_lines():
-    (cause,) = causes([], [calls("aten::mm", 2)], ("b", "c"), source="def (:\nb = 1\n")
-    assert "model.py:2 `c = 1`. The change touched this line" in cause.text
+def test_a_file_that_does_not_parse_still_has_lines(wording):
+    cause = only_cause("calls", [], [calls("aten::mm", 2)], ("b", "c"), source="def (:\nb = 1\n")
+    wording(cause.text)
