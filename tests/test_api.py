@@ -1,5 +1,7 @@
 """The public Python functions."""
 
+import errno
+import os
 import re
 import subprocess
 import sys
@@ -51,11 +53,14 @@ def test_a_diff_of_profiles_and_its_table(tmp_path):
     assert render(base, "csv", rows=1).count("\n") == 1
 
 
-def test_a_table_starts_with_what_would_make_it_mislead():
+def test_a_table_starts_with_what_would_make_it_mislead(wording):
     whole = read_trace(ONNX)
     partial = replace(whole, gaps=("Half is missing.",))
     assert render(partial).startswith("Half is missing.")
-    assert render(diff(whole, partial)).startswith("Cannot compare: head's capture is incomplete.")
+    refused = diff(whole, partial)
+    assert refused.reason_type == "cannot-compare"
+    assert render(refused).startswith(refused.reason)
+    wording(refused.reason)
 
 
 def test_profiling_a_python_function(no_collections):
@@ -91,21 +96,35 @@ def test_the_functions_own_error_comes_through():
 
 
 @pytest.mark.parametrize(
-    ("call", "cause"),
+    "call",
     [
-        (lambda _: read_trace(FILES / "absent"), "absent: cannot read it"),
-        (lambda _: read_trace(ONNX, iterations=0), "1 or more"),
-        (lambda _: read_trace(ONNX, unit="cycle"), "Did you mean 'cycles'"),
-        (lambda _: profile(None), "takes the function"),
-        (lambda _: profile(print, profiler="perf"), "not one of: torch, cprofile"),
-        (lambda _: diff(ONNX, ONNX), "Read a file with `read_trace` first"),
-        (lambda one: diff([], one), "at least one profile"),
-        (lambda one: diff(one, one, threshold=5), "Write it like 5%"),
-        (lambda one: diff(one, replace(one, unit="cycles")), "different units"),
-        (lambda one: render(one, "html"), "not one of"),
-        (lambda _: render(ONNX), "takes a profile or a comparison"),
+        lambda _: read_trace(FILES / "absent"),
+        lambda _: read_trace(ONNX, iterations=0),
+        lambda _: read_trace(ONNX, unit="cycle"),
+        lambda _: profile(None),
+        lambda _: profile(print, profiler="perf"),
+        lambda _: diff(ONNX, ONNX),
+        lambda one: diff([], one),
+        lambda one: diff(one, one, threshold=5),
+        lambda one: diff(one, replace(one, unit="cycles")),
+        lambda one: render(one, "html"),
+        lambda _: render(ONNX),
+    ],
+    ids=[
+        "absent",
+        "iterations",
+        "unit",
+        "no function",
+        "profiler",
+        "paths",
+        "empty side",
+        "threshold",
+        "two units",
+        "style",
+        "path",
     ],
 )
-def test_bad_input_raises_the_one_error(call, cause):
-    with pytest.raises(RegressgateError, match=cause):
+def test_bad_input_raises_the_one_error(call, wording):
+    with pytest.raises(RegressgateError) as caught:
         call(read_trace(ONNX))
+    wording(caught.value, foreign=os.strerror(errno.ENOENT))

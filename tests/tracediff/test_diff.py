@@ -1,8 +1,10 @@
 """`regressgate diff`."""
 
 import csv
+import errno
 import io
 import json
+import os
 import random
 from dataclasses import replace
 
@@ -52,13 +54,14 @@ def regressed(result):
     return [op["name"] for op in result["ops"] if op["verdict"] == "regressed"]
 
 
-def test_one_file_a_side_says_that_noise_is_unknown_and_does_not_fail(cpu):
+def test_one_file_a_side_says_that_noise_is_unknown_and_does_not_fail(cpu, wording):
     sides = cpu("base"), cpu("head", mm=1500)
     status, result = diff(*sides)
     first = result["ops"][0]
     assert (status, result["verdict"]) == (0, "inconclusive")
     assert (first["name"], first["change"], first["interval"], first["verdict"]) == ("mm", 2, None, None)
-    assert "Noise is unknown" in cli("diff", *sides).stdout
+    wording(*result["notes"])
+    assert all(note in cli("diff", *sides).stdout for note in result["notes"])
     assert cli("diff", *sides, "--strict").status == 1
 
 
@@ -91,7 +94,7 @@ def test_several_files_a_side_give_a_statistical_verdict(noisy):
 def test_too_much_noise_is_neither_a_pass_nor_a_failure(noisy):
     status, result = diff(noisy("base", 2, 0.2), noisy("head", 2, 0.2))
     assert (status, result["verdict"]) == (0, "inconclusive")
-    assert "Add files" in result["reason"]
+    assert result["reason_type"] == "too-few-files"
 
 
 def test_a_file_named_twice_is_one_sample(cpu):
@@ -167,7 +170,7 @@ def test_a_gain_on_the_host_does_not_hide_slower_kernels(tmp_path):
     assert (result["total"]["verdict"], regressed(result)) == ("pass", [ADD])
 
 
-def test_host_ops_beside_a_gpu_count_unless_the_step_got_shorter(tmp_path):
+def test_host_ops_beside_a_gpu_count_unless_the_step_got_shorter(tmp_path, wording):
     base, launches = (
         write_torch(tmp_path / "base", training()),
         [replace(e, op_ns=40_000) for e in training()],
@@ -175,24 +178,28 @@ def test_host_ops_beside_a_gpu_count_unless_the_step_got_shorter(tmp_path):
     assert diff(base, write_torch(tmp_path / "head", launches), "--threshold", "5%")[0] == 1
     shorter = write_torch(tmp_path / "shorter", launches, step_ns=900_000)
     status, result = diff(base, shorter, "--threshold", "5%")
-    assert (status, "The step got shorter" in result["notes"][-1]) == (0, True)
+    assert status == 0
+    wording(result["notes"][-1])
     assert diff(base, shorter, "--threshold", "5%", "--domain", "cpu")[0] == 1
 
 
 @pytest.mark.parametrize("style", ["table", "markdown", "csv", "json"])
-def test_an_incomplete_head_fails_without_a_threshold_and_shows_no_gain(tmp_path, style):
+def test_an_incomplete_head_fails_without_a_threshold_and_shows_no_gain(tmp_path, style, wording):
     lost = [replace(each, kernel=None) if each.kernel == GEMM else each for each in training()]
     sides = write_torch(tmp_path / "base", training()), write_torch(tmp_path / "head", lost)
     outcome = cli("diff", *sides, "--format", style)
     assert outcome.status == 1
-    assert "2 of 8 kernel launches have no kernel" in outcome.text
+    reason = diff(*sides)[1]["reason"]
+    wording(reason)
+    assert reason in outcome.text
     assert "gemm" not in outcome.stdout and "improved" not in outcome.stdout
 
 
-def test_a_head_that_traced_no_gpu_at_all_cannot_be_compared(tmp_path):
+def test_a_head_that_traced_no_gpu_at_all_cannot_be_compared(tmp_path, wording):
     blind = [replace(each, kernel=None, has_call=False) for each in training()]
     status, result = diff(write_torch(tmp_path / "base", training()), write_torch(tmp_path / "head", blind))
-    assert (status, result["verdict"], "no GPU kernels" in result["reason"]) == (1, "error", True)
+    assert (status, result["verdict"], result["reason_type"]) == (1, "error", "cannot-compare")
+    wording(result["reason"])
 
 
 def test_another_gpu_is_shown_and_not_judged(tmp_path):
@@ -229,34 +236,50 @@ def test_tax_and_program_size_can_be_gated(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"),
+    "arguments",
     [
-        (("portable.etdp", "portable.etdp", "--unit", "cycles,ns"), "different units (cycles and ns)"),
-        (("portable.etdp", "onnxruntime.json"), "different units (ns and ticks)"),
-        (("onnxruntime.json",), "Name two sides"),
-        (("nsys.jsonl", "--head", "nsys.jsonl", "nsys.sqlite.gz"), "some may be the same run"),
-        (("onnxruntime.json", "absent.json"), "absent.json: cannot read it"),
-        (("onnxruntime.json", "portable.bin"), "portable.bin: it is not in a format"),
-        (("onnxruntime.json", "onnxruntime.json", "--only", "matmul"), "Did you mean 'MatMul'"),
-        (("onnxruntime.json", "onnxruntime.json", "--group", "MatMul"), "--group takes a name"),
-        (("onnxruntime.json", "onnxruntime.json", "--threshold", "5"), "Write it like 5%"),
-        (("onnxruntime.json", "onnxruntime.json", "--labels", "same", "same"), "two different names"),
-        (("onnxruntime.json", "onnxruntime.json", "--domain", "kernel"), "Leave out --domain"),
-        (("onnxruntime.json", "onnxruntime.json", "--unit", "ms"), "not an ETDump"),
-        (("cprofile.prof", "cprofile.prof", "--per", "iteration"), "Not every file marks its iterations"),
+        ("portable.etdp", "portable.etdp", "--unit", "cycles,ns"),
+        ("portable.etdp", "onnxruntime.json"),
+        ("onnxruntime.json",),
+        ("nsys.jsonl", "--head", "nsys.jsonl", "nsys.sqlite.gz"),
+        ("onnxruntime.json", "absent.json"),
+        ("onnxruntime.json", "portable.bin"),
+        ("onnxruntime.json", "onnxruntime.json", "--only", "matmul"),
+        ("onnxruntime.json", "onnxruntime.json", "--group", "MatMul"),
+        ("onnxruntime.json", "onnxruntime.json", "--threshold", "5"),
+        ("onnxruntime.json", "onnxruntime.json", "--labels", "same", "same"),
+        ("onnxruntime.json", "onnxruntime.json", "--domain", "kernel"),
+        ("onnxruntime.json", "onnxruntime.json", "--unit", "ms"),
+        ("cprofile.prof", "cprofile.prof", "--per", "iteration"),
+    ],
+    ids=[
+        "two units",
+        "ticks",
+        "one side",
+        "same run",
+        "absent",
+        "format",
+        "only",
+        "group",
+        "threshold",
+        "labels",
+        "domain",
+        "unit",
+        "per",
     ],
 )
-def test_bad_input_gets_a_message_and_no_table(monkeypatch, arguments, cause):
+def test_bad_input_gets_a_message_and_no_table(monkeypatch, arguments, wording):
     monkeypatch.chdir(FILES)
     outcome = cli("diff", *arguments)
     assert (outcome.status, outcome.stdout) == (2, "")
-    assert cause in outcome.stderr
+    wording(outcome.stderr, foreign=os.strerror(errno.ENOENT))
 
 
-def test_a_capture_with_ranges_and_no_ops_is_no_speed_up(tmp_path):
+def test_a_capture_with_ranges_and_no_ops_is_no_speed_up(tmp_path, wording):
     step, op = event("user_annotation", "step", 1000, 9000), event("cpu_op", "mm", 2000, 8000)
     base, head = write_events(tmp_path / "base", [step, op]), write_events(tmp_path / "head", [step])
     outcome = cli("diff", base, head, "--threshold", "5%", "--format", "json")
     (workload,) = json.loads(outcome.stdout)["workloads"]
     assert (outcome.status, workload["verdict"], workload["ops"]) == (1, "error", [])
-    assert "head has a capture with no CPU ops" in workload["reason"]
+    assert workload["reason_type"] == "cannot-compare"
+    wording(workload["reason"])

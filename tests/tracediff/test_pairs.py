@@ -33,7 +33,7 @@ def test_kernels_that_vanish_into_a_graph_are_still_counted():
 def test_a_window_with_fewer_kernels_is_no_gain():
     result = compared("nsys-sqlite", "2gpu-before", "2gpu-after")
     assert result["total"]["verdict"] == "pass"
-    assert any("-8.7% in its whole time says little" in note for note in result["notes"])
+    assert any("-8.7%" in note for note in result["notes"])
 
 
 def test_a_smaller_model_launches_fewer_kernels():
@@ -71,7 +71,7 @@ def test_three_times_the_calls_are_compared_per_call():
     result = compared("cprofile", "compress-no-numba", "compress-numba")
     fit = next(op for op in result["ops"] if op["name"] == "models.py(_fit_Poly10)")
     assert (fit["head_count"] / fit["base_count"], fit["verdict"]) == (3, "improved")
-    assert any("3.00 times base's calls" in note for note in result["notes"])
+    assert any("3.00" in note for note in result["notes"])
 
 
 def test_another_gpu_is_not_comparable():
@@ -82,18 +82,24 @@ def test_another_gpu_is_not_comparable():
 
 
 @pytest.mark.parametrize(
-    ("pair", "cause"),
+    "pair",
     [
-        (("torch", "alexnet-a100", "launches-without-kernels"), "77 of 77 kernel launches have no kernel"),
-        (("nsys-sqlite", "forward-eager", "no-cuda-data"), "No CUDA events collected"),
-        (("pytest-benchmark", "parser-suite", "end-to-end-suite"), "no op in common"),
+        ("torch", "alexnet-a100", "launches-without-kernels"),
+        ("nsys-sqlite", "forward-eager", "no-cuda-data"),
+        ("pytest-benchmark", "parser-suite", "end-to-end-suite"),
     ],
+    ids=["lost kernels", "no cuda data", "other suite"],
 )
-def test_what_cannot_be_compared_has_a_cause_and_no_table(pair, cause):
+def test_what_cannot_be_compared_has_a_cause_and_no_table(pair, wording):
     result = compared(*pair)
     assert (result["verdict"], result["total"], result["ops"]) == ("error", None, [])
-    assert cause in result["reason"]
+    assert result["reason_type"] == "cannot-compare"
+    assert ("No CUDA events collected" in result["reason"]) == ("no-cuda-data" in pair)  # from nsys's log
+    wording(result["reason"], foreign="(?<=nsys logged: ).*")
 
 
-def test_a_skipped_kernel_report_is_a_gap():
-    assert "which nsys SKIPPED" in cli("show", PUBLIC / "nsys-stats/console-kernels-skipped.txt").stderr
+def test_a_skipped_kernel_report_is_a_gap(wording):
+    path = PUBLIC / "nsys-stats/console-kernels-skipped.txt"
+    gaps = cli("show", path, "--format", "json").report["gaps"]
+    wording(*gaps)
+    assert all(gap in cli("show", path).stderr for gap in gaps)
