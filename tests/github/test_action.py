@@ -12,7 +12,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from regressgate.github.comment import Marker, read_marker
-from regressgate.store.reports import save_report
+from regressgate.report.terminal import headline
+from regressgate.store.reports import load_report, save_report
 from tests.github.fake_github import TOKEN, pull_request_event, workflow_run_event
 from tests.github.repositories import commit, git, merge_for_pull_request, shallow_checkout
 from tests.github.runner import run_action
@@ -83,7 +84,9 @@ def action(github, job, wheels, python, tmp_path):
     return run
 
 
-def test_a_slower_pull_request_is_reported_everywhere_and_only_then_fails(action, github, python, tmp_path):
+def test_a_slower_pull_request_is_reported_everywhere_and_only_then_fails(
+    action, github, python, tmp_path, wording
+):
     origin = tmp_path / "origin"
     git(tmp_path, "init", "--initial-branch=main", origin)
     files = {"pytest.ini": "", "configs/perf.yaml": CONFIG, "model.py": MODEL.format(seconds=0.005)}
@@ -107,9 +110,11 @@ def test_a_slower_pull_request_is_reported_everywhere_and_only_then_fails(action
     assert (report["base_commit"], report["workloads"][0]["verdict"]) == (theirs, "regressed"), outcome.log
     assert "::error title=wait%3A regressed,file=my project/configs/perf.yaml,line=3::" in outcome.log
     assert "<failure" in (tmp_path / "artifacts/regressgate-report/junit.xml").read_text()
+    (edit,) = report["edits"]
+    wording(edit)
     for text in (outcome.summary, *github.bodies()):
-        assert "regressgate failed: 1 regressed" in text
-        assert "`threshold` from 20% to 25%" in text
+        assert headline(load_report(tmp_path / "artifacts/regressgate-report")) in text
+        assert edit in text
     assert read_marker(github.bodies()[0]).commit == head
     assert head in Rendered(github.bodies()[0]).prose
     assert TOKEN not in outcome.log
@@ -146,17 +151,15 @@ def test_a_forks_report_is_posted_from_its_data_with_the_light_dependencies_only
 
     assert set(outcome.steps.values()) == {"success"}, outcome.log
     [body] = github.bodies()
-    assert "regressgate failed" in body
+    assert headline(report_of(regressed())) in body
     assert "everyone" not in body
     packages = {path.name for path in Path(outcome.outputs["report"]).parent.glob("venv/lib/*/*/*")}
     assert "httpx" in packages
     assert not packages & {"torch", "numpy", "scipy", "pytest"}
 
 
-@pytest.mark.parametrize(
-    ("shards", "verdict"), [((1, 2), "passed: 2 passed"), ((2,), "failed: Shard 1 of 2")]
-)
-def test_shards_become_one_verdict_and_one_comment(action, github, tmp_path, shards, verdict):
+@pytest.mark.parametrize(("shards", "failed"), [((1, 2), False), ((2,), True)])
+def test_shards_become_one_verdict_and_one_comment(action, github, tmp_path, shards, failed, wording):
     for number in shards:
         report = report_of(passing(f"model-{number}"), shard=(number, 2))
         save_report(tmp_path / f"artifacts/regressgate-shard-{number}", report)
@@ -164,11 +167,12 @@ def test_shards_become_one_verdict_and_one_comment(action, github, tmp_path, sha
 
     outcome = action(pull_request_event(HEAD), task="merge")
 
-    assert outcome.failed == verdict.startswith("failed"), outcome.log
+    assert outcome.failed == failed, outcome.log
     assert outcome.outputs["passed"] == ("false" if outcome.failed else "true")
     [body] = github.bodies()
-    assert verdict in body
-    assert verdict in outcome.summary
+    title = outcome.summary.splitlines()[0]
+    wording(title)
+    assert title in body
 
 
 @pytest.mark.parametrize(

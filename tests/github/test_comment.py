@@ -10,6 +10,7 @@ from regressgate.cli import main
 from regressgate.github.comment import Draft, read_marker, render_body
 from regressgate.github.event import Run
 from regressgate.model.report import Comparison
+from regressgate.report.terminal import headline
 from regressgate.store.reports import save_report
 from tests.github.fake_github import TOKEN, Fault, pull_request_event, workflow_run_event
 from tests.report.examples import Rendered, huge, passing, regressed, report_of
@@ -59,7 +60,7 @@ def test_it_finds_its_comment_on_the_third_page_and_edits_it(github, comment):
         github.add_comment(f"remark {number}", "someone")
     assert comment(FAIL) == comment(PASS) == 0
     [body] = github.bodies()
-    assert "regressgate passed" in body
+    assert headline(PASS) in body
     assert shows(body) == ("judged", NEW)
     assert (github.count("POST"), github.count("PATCH")) == (1, 1)
 
@@ -84,7 +85,7 @@ def test_it_never_edits_a_copy_or_a_quotation_of_its_comment(github, comment, lo
     comment(PASS)
     *untouched, last = [(each["user"]["login"], each["body"]) for _, each in github.comments]
     assert untouched == others
-    assert "regressgate passed" in last[1]
+    assert headline(PASS) in last[1]
 
 
 def test_gates_with_awkward_names_keep_separate_comments(github, comment):
@@ -102,7 +103,7 @@ def test_a_late_run_for_an_older_commit_does_not_overwrite_a_newer_verdict(githu
     comment(PASS, commit=OLD, run_id=10)
     comment(None, "--running", commit=OLD, run_id=10)
     [body] = github.bodies()
-    assert "regressgate failed" in body
+    assert headline(FAIL) in body
 
 
 def test_a_verdict_for_an_older_commit_says_so_until_the_newer_one_arrives(github, comment):
@@ -111,7 +112,7 @@ def test_a_verdict_for_an_older_commit_says_so_until_the_newer_one_arrives(githu
     assert NEW in Rendered(github.bodies()[0]).prose
     comment(FAIL, run_id=10)  # the head decides, as after a forced push back
     [body] = github.bodies()
-    assert "regressgate failed" in body
+    assert headline(FAIL) in body
     assert shows(body) == ("judged", NEW)
     assert "blockquote" not in Rendered(body).tags
 
@@ -139,7 +140,7 @@ def test_a_slow_start_notice_does_not_replace_its_own_runs_outcome(github, comme
     assert shows(github.bodies()[0]) == ("stopped", NEW)
     comment(FAIL)
     comment(None, "--running")
-    assert "regressgate failed" in github.bodies()[0]
+    assert headline(FAIL) in github.bodies()[0]
 
 
 def test_for_attention_a_pass_starts_no_comment_but_updates_one(github, comment):
@@ -149,7 +150,7 @@ def test_for_attention_a_pass_starts_no_comment_but_updates_one(github, comment)
     comment(FAIL, "--create", "attention")
     comment(PASS, "--create", "attention")
     [body] = github.bodies()
-    assert "regressgate passed" in body
+    assert headline(PASS) in body
 
 
 @pytest.mark.parametrize(
@@ -165,11 +166,11 @@ def test_edits_warnings_and_acceptances_need_attention(github, comment, report):
     assert len(github.bodies()) == 1
 
 
-def test_a_huge_report_fits_in_a_comment(github, comment, monkeypatch):
+def test_a_huge_report_fits_in_a_comment(github, comment, monkeypatch, wording):
     monkeypatch.setattr("regressgate.cli.comment.load_report", lambda folder: huge())  # spares 40 MB of JSON
     comment(None)
     [body] = github.bodies()
-    assert "Shortened to fit" in body
+    wording(*(line for line in body.splitlines() if line.startswith("_")))  # the notice, in italics
 
 
 def test_a_forks_pull_request_is_found_from_the_events_commit(github, comment):
@@ -177,11 +178,11 @@ def test_a_forks_pull_request_is_found_from_the_events_commit(github, comment):
     github.add_pull(NEW, 9, head="visitor/other-fork")
     comment(replace(FAIL, passed=True, head_commit=OLD), event=workflow_run_event(NEW))
     assert [number for number, _ in github.comments] == [8]
-    assert "regressgate failed" in github.bodies(8)[0]  # whatever the artifact claims
+    assert headline(FAIL) in github.bodies(8)[0]  # whatever the artifact claims
     assert shows(github.bodies(8)[0]) == ("judged", NEW)
 
     comment(PASS, event=workflow_run_event(OLD, conclusion="success"))
-    assert "regressgate failed" in github.bodies(8)[0]
+    assert headline(FAIL) in github.bodies(8)[0]
 
 
 @pytest.mark.parametrize(("conclusion", "state"), [("failure", "judged"), ("cancelled", "stopped")])
@@ -253,13 +254,13 @@ def test_on_one_commit_the_latest_run_has_the_comment(github, comment):
     comment(FAIL, run_id=11)
     comment(PASS, run_id=10)
     [body] = github.bodies()
-    assert "regressgate failed" in body
+    assert headline(FAIL) in body
 
 
 def test_out_of_date_stands_above_the_verdict(github, comment):
     comment(PASS, commit=OLD)
     page = Rendered(github.bodies()[0])
-    assert page.prose.index(NEW) < page.prose.index("regressgate passed")
+    assert page.prose.index(NEW) < page.prose.index(headline(PASS))
     assert "h3" in page.tags
 
 
@@ -269,7 +270,7 @@ def test_a_failed_run_needs_attention_and_says_so_above_its_passing_report(githu
     assert github.bodies(8) == []
     comment(PASS, "--create", "attention", event=workflow_run_event(NEW, conclusion="failure"))
     [body] = github.bodies(8)
-    assert body.index("failure") < body.index("regressgate passed")
+    assert body.index("failure") < body.index(headline(PASS))
 
 
 def test_an_app_that_cannot_ask_for_its_name_still_keeps_one_comment(github, comment):
@@ -277,7 +278,7 @@ def test_an_app_that_cannot_ask_for_its_name_still_keeps_one_comment(github, com
     comment(FAIL)
     comment(PASS)
     [(_, only)] = github.comments
-    assert (only["id"], "regressgate passed" in only["body"]) == (1, True)
+    assert (only["id"], headline(PASS) in only["body"]) == (1, True)
 
 
 def test_a_server_that_says_little_still_gets_one_comment(github, comment, monkeypatch):
@@ -295,7 +296,7 @@ def test_a_server_that_says_little_still_gets_one_comment(github, comment, monke
     monkeypatch.setattr(github, "answer", briefly)
     comment(FAIL, event=workflow_run_event(NEW))
     comment(PASS, event=workflow_run_event(NEW, conclusion="success"))
-    assert (github.count("POST"), "regressgate passed" in github.bodies()[0]) == (1, True)
+    assert (github.count("POST"), headline(PASS) in github.bodies()[0]) == (1, True)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from regressgate.cli import main
 from regressgate.github.comment import read_marker
+from regressgate.report.terminal import headline
 from regressgate.store.reports import save_report
 from tests.github.fake_github import workflow_run_event
 from tests.github.repositories import commit, git
@@ -34,7 +35,7 @@ def test_two_gates_each_create_and_edit_their_own_comment(gitea, job, tmp_path):
 
     cpu, copy, gpu = comments(gitea, repository, 1)
     assert cpu["id"] == first["id"]
-    assert "regressgate passed" in cpu["body"]
+    assert headline(report_of(passing())) in cpu["body"]
     assert second in cpu["body"]
     assert copy["body"] == first["body"]
     assert "gpu-model" in gpu["body"]

@@ -13,6 +13,7 @@ from regressgate.github.client import ATTEMPTS, PATIENCE_S, TIMEOUT_S, ApiError,
 from regressgate.github.comment import Draft, post_comment
 from regressgate.github.event import Event, Run
 from regressgate.github.propose import open_pull
+from regressgate.report.terminal import headline
 from tests.github.fake_github import Fault, pull_request_event
 from tests.report.examples import HEAD, passing, regressed, report_of
 
@@ -54,7 +55,7 @@ def test_an_edit_is_tried_again(github, client, waits, assert_golden):
     github.faults.append(Fault("PATCH", 502))
     assert_golden("edited", post_comment(DRAFT, EVENT, client))
     assert waits == [1]
-    assert "regressgate passed" in github.bodies()[0]
+    assert headline(report_of(passing())) in github.bodies()[0]
 
 
 def test_a_limit_that_ends_at_a_stated_time_is_waited_out(github, client, waits, monkeypatch):
@@ -103,7 +104,7 @@ def test_a_verdict_for_a_commit_pushed_during_a_wait_is_not_overwritten(
     with closing(Client(github.variables, sleep=push_and_judge)) as waiting:
         assert_golden("overtaken", post_comment(DRAFT, EVENT, waiting))
     [body] = github.bodies()
-    assert "regressgate failed" in body
+    assert headline(report_of(regressed())) in body
 
 
 def test_a_post_that_lands_after_the_retry_has_looked_leaves_one_comment(github, client):
