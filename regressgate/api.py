@@ -47,9 +47,7 @@ def profile(
     View(iterations=iterations, warmup=warmup)  # checks both
     _require("profiler", profiler, ("torch", "cprofile"))
     if not callable(function):
-        raise RegressgateError(
-            "`profile` takes the function to call: `profile(step)`, not `profile(step())`."
-        )
+        raise RegressgateError("`profile` takes the function itself: `profile(step)`, not `profile(step())`.")
     device_named(device).open()
     subject = device_named(device).attach(FunctionSubject(function, None, Finisher()))
 

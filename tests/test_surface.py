@@ -22,7 +22,7 @@ from regressgate.model.workload import Group, OpRule, Settings, Tolerance
 from regressgate.profilers import PROFILERS
 from regressgate.traces import FORMATS
 from regressgate.workloads import KINDS
-from tests.golden import expected
+from tests.expected import expected
 from tests.traces.samples import FILES
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ import re
 
 import pytest
 
-from tests.golden import expected
+from tests.expected import expected
 
 
 @pytest.fixture

@@ -127,9 +127,8 @@ def _part(calls: Calls, count: float) -> Calls:
     if count == calls.count:
         return calls
     share = count / calls.count
-    return replace(
-        calls, count=count, self_ns=calls.self_ns * share, allocated_bytes=calls.allocated_bytes * share
-    )
+    self_ns, size_bytes = calls.self_ns * share, calls.allocated_bytes * share
+    return replace(calls, count=count, self_ns=self_ns, allocated_bytes=size_bytes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -394,9 +393,7 @@ class PythonTime:
             before[self._function(gap.place.stack[0])] += gap.ns
         for gap in (gap for gap in self._head if gap.place.stack):
             after[self._function(gap.place.stack[0])].append(gap)
-        growths = {
-            function: sum(gap.ns for gap in gaps) - before[function] for function, gaps in after.items()
-        }
+        growths = {name: sum(gap.ns for gap in gaps) - before[name] for name, gaps in after.items()}
         growths = {function: ns for function, ns in growths.items() if ns > _GROWN * before[function]}
         scale = min(total_growth_ns / (sum(growths.values()) or 1), 1)
         for function, ns in growths.items():

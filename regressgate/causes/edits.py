@@ -102,9 +102,7 @@ class Outline:
         end = (node.end_lineno or first) + 1
         body = [each for block in _BLOCKS for each in getattr(node, block, ())]
         header_end = max(getattr(body[0], "lineno", 0), node.lineno + 1) if body else end
-        parts = [
-            part for child in ast.iter_child_nodes(node) if child not in body for part in ast.walk(child)
-        ]
+        parts = [part for sub in ast.iter_child_nodes(node) if sub not in body for part in ast.walk(sub)]
         reads, writes = _names(node, parts)
 
         def scoped(names: set[str]) -> frozenset[str]:

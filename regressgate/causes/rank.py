@@ -181,9 +181,8 @@ def _explanation(
     finding = next((finding for finding in judgement.of_kind("op") if finding.name == lead.op), None)
     most_ns = growth_ns(judgement.total) + lead.saved_ns if total_grew(judgement) else lead.ns
     # It is `empty` that allocates for a `clone`, and `copy_` that takes its time.
-    one_call = [
-        f for f in rest if f.op and (called(f), line_of(f.place)) == (called(lead), line_of(lead.place))
-    ]
+    line = line_of(lead.place)
+    one_call = [f for f in rest if f.op and (called(f), line_of(f.place)) == (called(lead), line)]
     lead = replace(
         lead,
         ns=min(lead.ns, growth_ns(finding) if growth_ns(finding) > 0 else most_ns),
@@ -193,7 +192,6 @@ def _explanation(
     if old and lead.op and not lead.by_sums:
         before, after = (count(c for c in side.calls if c.op == lead.op) for side in (old, new))
         counts = before, after
-    line = line_of(lead.place)
     function = change.source(line[0]).function_at(line[1]) if line else None
     return Explanation(
         lead,

@@ -33,9 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if args.record is None:
         _show(args)
     elif args.ids or args.last or args.html or args.format:
-        raise RegressgateError(
-            "--record adds a whole run and shows nothing. Give it only --store or --branch."
-        )
+        raise RegressgateError("--record adds a run and shows nothing. Give it only --store or --branch.")
     else:
         _record(args)
     return PASSED

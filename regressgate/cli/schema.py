@@ -8,9 +8,7 @@ from regressgate.store.files import json_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "Name the saved file in a workload file's first line: # yaml-language-server: $schema=FILE"
-    )
+    parser.epilog = "Save it, and start a workload file with: # yaml-language-server: $schema=FILE"
 
 
 def run(args: argparse.Namespace) -> int:

@@ -30,9 +30,7 @@ def definition_of(workload: Workload) -> dict[str, Any]:
 
 def definition_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> DefinitionChanged | None:
     """Those that make a baseline stale. Another `build` is like other code: a change to be judged."""
-    keys = {
-        key for key in {*old, *new} - {"build"} if (key in old, old.get(key)) != (key in new, new.get(key))
-    }
+    keys = {key for key in {*old, *new} - {"build"} if old.get(key, ...) != new.get(key, ...)}
     before, after = ({key: side[key] for key in side if key in keys} for side in (old, new))
     return DefinitionChanged(before, after) if keys else None
 

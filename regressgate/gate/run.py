@@ -147,9 +147,8 @@ class _StoredRuns:
             judgement = judge_work(workload, record.evidence, head).noted(note)
         self._record = record
         libraries = changed_versions(record.libraries, taken.origins.libraries)
-        return replace(
-            judgement, seconds=self._sampler.seconds, base_commit=record.code.commit, libraries=libraries
-        )
+        seconds = self._sampler.seconds
+        return replace(judgement, seconds=seconds, base_commit=record.code.commit, libraries=libraries)
 
     def _replay(self, stored: Judgement) -> Judgement | None:
         """The judgement of a paired run against the baseline's code, if there can be one."""

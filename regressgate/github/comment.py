@@ -136,9 +136,7 @@ def post_comment(draft: Draft, event: Event, client: Client, *, only_for_attenti
         if not pulls:
             return "No open pull request has this commit as its head, so there is nowhere to comment."
         login = _own_login(client)
-        return " ".join(
-            f"Pull request {number}: {_post(draft, client, number, login, create)}." for number in pulls
-        )
+        return " ".join(f"Pull request {n}: {_post(draft, client, n, login, create)}." for n in pulls)
     except ApiError as error:
         if error.status in (403, 404):
             raise ApiError(f"{error} {_PERMISSION}", error.status) from None

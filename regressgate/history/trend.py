@@ -59,9 +59,7 @@ def find_trend(
     marks = _marks(points, views, MARKS_ALPHA / rows) if marked else []
     offsets = _offsets(marks, len(points))
     level = offsets + median(views.raw - offsets)
-    own = _offsets(
-        [mark for mark in marks if mark.kind == "step" and mark.evidence != "unpaired"], len(points)
-    )
+    own = _offsets([m for m in marks if m.kind == "step" and m.evidence != "unpaired"], len(points))
     before = level - np.diff(own, prepend=0.0)
     steadied = [before[at] + change.mean if change else times[at] for at, change in enumerate(changes)]
     return Trend(

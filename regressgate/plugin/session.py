@@ -196,9 +196,8 @@ class GatePlugin:
         ]
         ids = {workload.id for workload in wanted}
         if self._options.shard:
-            ids &= in_shard(
-                [*self._catalog.enabled, *(w for w in wanted if not w.enabled)], self._options.shard
-            )
+            disabled = [workload for workload in wanted if not workload.enabled]
+            ids &= in_shard([*self._catalog.enabled, *disabled], self._options.shard)
         tests = [item for item in items if self._with_tests and not isinstance(item, WorkloadItem)]
         gated = self._catalog.suite.markers.keys()  # a worker runs each of those, so this process does not
         left_out = [item for name, item in ours.items() if name not in ids]

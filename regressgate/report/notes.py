@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import starmap
 from pathlib import Path
 
 import msgspec
@@ -79,9 +80,7 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
         case n.OtherMachine(machine):
             return f"The baseline was measured on {machine}."
         case n.InexactBase(commit):
-            return (
-                f"Git lacks the exact code that the baseline measured. Base is {commit[:10]}, which added it."
-            )
+            return f"Git lacks the baseline's exact code. Base is {commit[:10]}, which added the baseline."
         case n.NoReplay(RegressgateError() as error):
             return f"A paired run to check this failed. {_said(error)}"
         case n.NoReplay(n.TooFewPairs() as too_few):
@@ -102,9 +101,7 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return f"The acceptance in {file} has lapsed: the baseline has been updated since."
         case n.AcceptanceExceeded(file, excesses, is_proven):
             opening = "This is" if is_proven else "Still inconclusive, and"
-            return (
-                f"{opening} more than {file} accepts: {'; '.join(_excess(*each) for each in excesses[:3])}."
-            )
+            return f"{opening} more than {file} accepts: {'; '.join(starmap(_excess, excesses[:3]))}."
         case n.NoCause(Exception() as error):
             return f"It could not be explained: {_said(error)}"
         case n.NoCause():
@@ -112,9 +109,7 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
         case n.BaseNotCaptured(RegressgateError() as error):
             return f"Base could not be captured, so the causes come from head alone: {_said(error)}"
         case n.BaseNotCaptured():
-            return (
-                "Git lacks the baseline's code, so the causes come from head's lines and the baseline's sums."
-            )
+            return "Git lacks the baseline's code, so the causes come from head's lines and the stored sums."
         case n.TracesLost(Exception() as error):
             return f"Its traces could not be saved: {_said(error)}"
         case n.TracesLost():

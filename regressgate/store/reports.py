@@ -30,9 +30,8 @@ def save_report(folder: Path, report: Report) -> None:
 def load_report(folder: Path) -> Report:
     if folder.is_file():
         raise RegressgateError(f"{folder} is a file. Name the folder that holds {REPORT_FILE}.")
-    report = read_json(
-        folder / REPORT_FILE, Report, REPORT_FORMAT, "Run `pytest --regressgate` to write one."
-    )
+    fix = "Run `pytest --regressgate` to write one."
+    report = read_json(folder / REPORT_FILE, Report, REPORT_FORMAT, fix)
     joined = (report.machine or "").split("; ")
     if len(joined) > 1 and not report.machines:  # merged before `machines` was a field
         report = replace(report, machines=tuple(joined))

@@ -92,9 +92,8 @@ def compare_captures(name: str, base: Sequence[Profile], head: Sequence[Profile]
 
 
 def _judge(footing: Footing, terms: Terms) -> Judgement:
-    old, new = (
-        " + ".join(sorted({p.device for p in side if p.device})) for side in (footing.base, footing.head)
-    )
+    sides = (footing.base, footing.head)
+    old, new = (" + ".join(sorted({p.device for p in side if p.device})) for side in sides)
     other_device = bool(old and new) and old != new
     rules = _rules(terms, footing, judged=not other_device)
     spared = not other_device and _spares_host(footing, terms)
@@ -317,9 +316,8 @@ class Captures:
     def _calls(self, side: Sequence[Profile], ops: set[OpId]) -> tuple[OpWork, ...] | None:
         if self._footing.per_call:
             return None
-        return agreed_ops(
-            [[OpWork(o.name, o.domain, o.count or None) for o in p.ops if o.id in ops] for p in side]
-        )
+        captures = [[OpWork(o.name, o.domain, o.count or None) for o in p.ops if o.id in ops] for p in side]
+        return agreed_ops(captures)
 
     def _judged(self, ops: set[OpId], rules: Rules, alpha: float, noun: str) -> list[Finding]:
         samples = self.samples(ops)

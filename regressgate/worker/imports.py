@@ -74,9 +74,7 @@ class _SideFinder:
         self._checkout, self._other = checkout, other
 
     def is_foreign(self, file: str) -> bool:
-        return (
-            self._other is not None and belongs_to(self._other, file) and not belongs_to(self._checkout, file)
-        )
+        return bool(self._other and belongs_to(self._other, file) and not belongs_to(self._checkout, file))
 
     def move(self, file: str) -> str:
         if self._other is None or not self.is_foreign(file):

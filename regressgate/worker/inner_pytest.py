@@ -177,9 +177,8 @@ def run(address: str) -> None:
     lister = _Lister(request)
     lister.run([request.start], request.job.site.scratch)
     if lister.tests is not None:
-        listing = CollectedTests(
-            tuple(lister.tests), lister.uncollected, frozenset(lister.imported), _torch_users()
-        )
+        tests, imported = tuple(lister.tests), frozenset(lister.imported)
+        listing = CollectedTests(tests, lister.uncollected, imported, _torch_users())
         request.answer.write_bytes(pickle.dumps(listing))
     sys.stdout.flush()
     sys.stderr.flush()

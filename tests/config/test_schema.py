@@ -9,7 +9,7 @@ from regressgate.cli import main
 from regressgate.config.convert import ConfigError, convert, parse
 from regressgate.config.schema import workload_file_schema
 from regressgate.config.workloads import Overrides, read_workloads
-from tests.golden import expected
+from tests.expected import expected
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,7 +10,7 @@ from regressgate.config.project import Project, find_project
 from regressgate.config.workloads import Overrides
 from regressgate.model.errors import RegressgateError
 from regressgate.model.notes import DefinitionChanged, UnmarkedFile
-from tests.golden import expected
+from tests.expected import expected
 
 GOLDEN = Path(__file__).with_name("golden")
 UTFS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]

@@ -283,6 +283,31 @@ def test_it_holds_whether_an_ops_time_or_its_work_leads_in_the_next_run(project)
     assert verdict(regressed(ops=(calls,), other_metrics=(time,)), project) == "accepted"
 
 
+def test_doubled_calls_do_not_accept_a_doubled_time(project):
+    calls = Row(
+        name="aten::addmm", domain="cpu", metric="calls", unit="calls", change=1.0, verdict="regressed"
+    )
+    main(shlex.split(accept_command(replace(regressed(by=0.3), other_metrics=(calls,))))[1:])
+    assert [verdict(regressed(by=by), project) for by in (0.3, 0.9)] == ["accepted", "regressed"]
+
+
+def with_metric(base, head, better="lower"):
+    figures = {"base": base, "head": head, "change": head / base - 1 if base else None, "threshold": 0.001}
+    row = Row(name="score", metric="score", unit="", better=better, verdict="regressed", **figures)
+    return replace(regressed(ops=(), total=total(1e6, 1.04e6)), figures=(row,))
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "worse", "better"),
+    [(0, 1, 5, "lower"), (0.9, 0.897, 0.88, "higher"), (100, 10, 1, "higher")],
+    ids=["from zero", "a small fall", "a large fall"],
+)
+def test_an_added_metric_is_accepted_at_its_own_size(project, base, head, worse, better):
+    main(shlex.split(accept_command(with_metric(base, head, better)))[1:])
+    verdicts = [verdict(with_metric(base, value, better), project) for value in (head, worse)]
+    assert verdicts == ["accepted", "regressed"]
+
+
 def test_renaming_the_baselines_folder_revives_no_acceptance(project, tmp_path):
     accept("--up-to", "20%")
     shutil.copytree(project.root, tmp_path / "base")

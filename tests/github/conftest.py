@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.expected import expected
 from tests.github.fake_github import FakeGitHub
 from tests.github.gitea import reserved_port, start_gitea
-from tests.golden import expected
 
 
 def need(what, found):

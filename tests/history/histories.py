@@ -8,7 +8,7 @@ from pathlib import Path
 
 from regressgate.history.model import Measured, Reading, RecordedRun
 from regressgate.history.timelines import timelines
-from tests.golden import expected
+from tests.expected import expected
 
 OPS = {"aten::addmm": 4e6, "aten::bmm": 2e6, "aten::gelu": 1e6, "aten::add": 5e5}
 _PAIR_NOISE, _T_AT_8_PAIRS = 0.008, 2.571

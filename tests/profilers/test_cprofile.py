@@ -34,6 +34,9 @@ def test_inspecting_saves_a_file_that_pstats_opens(bench):
 
 
 def test_the_built_in_kinds_functions_have_the_names_that_baselines_hold():
-    files = ["/lib/site-packages/regressgate/workloads/mps/simulator.py", "/src/regressgate/workloads/sparse/kernels.py"]
+    files = [
+        "/lib/site-packages/regressgate/workloads/mps/simulator.py",
+        "/src/regressgate/workloads/sparse/kernels.py",
+    ]
     names = stable_names((file, 1, "f") for file in files)
     assert set(names.values()) == {"regressgate/workloads/mps_simulator.py(f)", "sparse_kernels.py(f)"}

@@ -8,7 +8,7 @@ from regressgate.model.profile import Op, Profile
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table, profile_table
 from regressgate.report.terminal import explain, summary
-from tests.golden import expected
+from tests.expected import expected
 from tests.report.examples import every_kind_of_row, every_verdict, passing, report_of
 
 PROFILE = Profile(

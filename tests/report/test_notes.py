@@ -5,10 +5,9 @@ from pathlib import Path
 from regressgate.model import notes as n
 from regressgate.model.acceptance import Limits
 from regressgate.model.errors import RegressgateError
-from regressgate.model.report import Comparison
-from regressgate.report.comparison import noted, notes_of, type_name
+from regressgate.report.comparison import type_name
 from regressgate.report.notes import text_of
-from tests.golden import expected
+from tests.expected import expected
 
 COMMIT, FILE, MACHINE = "1f0c2a9b7e" * 4, "baselines/w.accepted.json", "Example CPU, AVX2, 4 cores"
 ERROR = RegressgateError("It broke.\nTraceback")
@@ -49,8 +48,3 @@ def test_each_note_has_its_words():
 def test_no_type_of_note_is_left_out():
     kinds = {kind for kind in vars(n).values() if isinstance(kind, type) and issubclass(kind, n.Note)}
     assert kinds - {type(note) for note in NOTES} == {n.Note, n.NotAccepted}
-
-
-def test_a_note_added_to_a_report_without_types_keeps_its_own():
-    comparison = noted(Comparison(id="w", verdict="pass", notes=("An older one.",)), n.TookTurns())
-    assert notes_of(comparison, [n.TookTurns]) == [text_of(n.TookTurns())]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from regressgate.report.markdown import render_markdown
 from regressgate.store.baselines import load_acceptance, load_baseline, save_acceptance, save_baseline
 from regressgate.store.reports import load_report, save_report
 
@@ -31,6 +32,16 @@ def test_no_value_is_lost_between_reading_and_writing(tmp_path, name, load, save
     before, after = (values(json.loads((folder / name).read_bytes())) for folder in (FORMAT_1, tmp_path))
     assert before["/format"] == 1
     assert before.items() <= after.items()
+
+
+def test_a_report_without_note_types_still_says_why_an_acceptance_did_not_apply(tmp_path):
+    data = json.loads((FORMAT_1 / "report.json").read_bytes())
+    data["workloads"][-1]["notes"] = ["The sides took turns.", "This is more than w.accepted.json accepts."]
+    (tmp_path / "report.json").write_text(json.dumps(data))
+    report = load_report(tmp_path)
+    assert report.workloads[-1].note_types == ("remark", "not-accepted")
+    unfolded = render_markdown(report).partition("<details>")[0]
+    assert ("w.accepted.json" in unfolded, "took turns" in unfolded) == (True, False)
 
 
 def test_they_mean_what_they_did():

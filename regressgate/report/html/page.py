@@ -93,9 +93,8 @@ def csp_digest(text: str) -> str:
 def _prose(text: str) -> Markup:
     """A message, with what it has in backticks as code."""
     parts = _CODE_SPAN.split(visible(text))
-    return Markup().join(
-        Markup("<code>%s</code>") % part if at % 2 else part for at, part in enumerate(parts)
-    )
+    parts[1::2] = [Markup("<code>%s</code>") % part for part in parts[1::2]]
+    return Markup().join(parts)
 
 
 def _movement(row: Row) -> str:

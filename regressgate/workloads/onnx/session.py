@@ -195,9 +195,8 @@ def _axes(one: Declared) -> list[int | str]:
 
 def _shapes(wanted: Sequence[Declared], sizes: Mapping[str, int]) -> dict[str, list[int]]:
     names = {one.name: _axes(one) for one in wanted}
-    missing = {
-        size: 1 for shape in names.values() for size in shape if isinstance(size, str) and size not in sizes
-    }
+    symbols = (size for shape in names.values() for size in shape if isinstance(size, str))
+    missing = {size: 1 for size in symbols if size not in sizes}
     if missing:
         example = ", ".join(f"{name}: {size}" for name, size in {**sizes, **missing}.items())
         raise SettingError(
