@@ -1,7 +1,7 @@
 """The baselines folder: each workload's baseline, and beside it any accepted slowdown, for reviewers to see.
 
 A baseline has a record for each machine, with a column for each op. Files in the folder that are not ours are
-never read whole, changed or removed.
+never changed or removed.
 """
 
 import contextlib
@@ -31,6 +31,8 @@ MARK = "regressgate baseline"
 _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _FIX = "Restore it from git, or move it away and run `regressgate update-baseline`."
+_OPENING = re.compile(r'\s*\{\s*"(format|id|records|reference)"\s*:')
+_MOST_SEARCHED_BYTES = 256 << 20
 _MARK = re.compile(rf'"type"\s*:\s*"{MARK}"')
 _REDO = "Delete it, and run `regressgate accept` again."
 
@@ -199,12 +201,16 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_baseline(path: Path) -> bool:
+    """A formatter may have put the keys in any order, so a file that opens with one of ours is read on."""
     try:
         with path.open("rb") as file:
-            opening = file.read(1024)
+            raw = file.read(1024)
+            encoding = json.detect_encoding(raw)
+            if _OPENING.match(raw.decode(encoding, errors="ignore")):
+                raw += file.read(_MOST_SEARCHED_BYTES)
     except OSError:
         return False
-    return bool(_MARK.search(opening.decode(json.detect_encoding(opening), errors="ignore")))
+    return bool(_MARK.search(raw.decode(encoding, errors="ignore")))
 
 
 def baseline_files(folder: Path) -> list[Path]:

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -28,6 +29,17 @@ def test_a_baseline_saved_on_windows_reads_the_same(saved, encoding):
     saved.write_bytes(saved.read_text().replace("\n", "\r\n").encode(encoding))
     assert load_baseline(saved.parent, "w") == clean
     assert baseline_files(saved.parent) == [saved]
+
+
+@pytest.mark.parametrize("first", ["format", "id", "records", "reference", "type"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_baseline_is_known_in_any_order_of_its_keys(saved, first, encoding):
+    clean, data = load_baseline(saved.parent, "w"), json.loads(saved.read_bytes())
+    ordered = {first: data[first]} | json.loads(json.dumps(data, sort_keys=True))
+    saved.write_bytes(json.dumps(ordered, indent=4).encode(encoding))
+    saved.with_name("theirs.json").write_text(json.dumps(ordered | {"type": "another tool's"}))
+    assert baseline_files(saved.parent) == [saved]
+    assert load_baseline(saved.parent, "w") == clean
 
 
 @pytest.mark.parametrize(
