@@ -15,7 +15,6 @@ from regressgate.report import escape
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import summary
-from regressgate.store.files import json_text
 from regressgate.traces.format import GROUPINGS
 from regressgate.traces.formats.etdump.events import with_program_size
 
@@ -29,7 +28,7 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 def formatted(report: Report, style: str) -> str:
     """A report of one comparison."""
     if style == "json":
-        return json_text(report)
+        return json_for_stdout(report)
     if style == "csv":
         return diff_table(report.workloads[0], labels=report.labels, style="csv")
     return render_markdown(report) if style == "markdown" else summary(report, verbose=True)
@@ -76,5 +75,9 @@ def warn(label: str, messages: Iterable[str]) -> None:
 
 
 def print_json(value: object) -> None:
-    """Always ASCII, so that it is valid JSON whatever the terminal's encoding."""
-    print(json.dumps(msgspec.to_builtins(value), indent=1, allow_nan=False))
+    print(json_for_stdout(value))
+
+
+def json_for_stdout(value: object) -> str:
+    """ASCII, so that it is valid in any encoding, and with no `##[`, which a CI runner would obey."""
+    return json.dumps(msgspec.to_builtins(value), indent=1, allow_nan=False).replace("##", "#\\u0023")

@@ -33,18 +33,15 @@ def text_table(
 
 
 def csv_table(headers: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> str:
-    """Whole names and unscaled numbers. A value that does not exist is an empty cell."""
-    records = []
-    for row in (headers, *rows):
-        record = io.StringIO()
-        csv.writer(record).writerow(map(_csv_cell, row))  # its default line ending has it quote CR too
-        records.append(record.getvalue().removesuffix("\r\n"))
-    return "\n".join(records)
+    """Unclipped names, safe to print in a log, and unscaled numbers. A value that does not exist is empty."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in (headers, *rows))
+    return text.getvalue().removesuffix("\n")
 
 
 def _csv_cell(value: str | float | None) -> str | float | None:
     if isinstance(value, str):
-        return escape.spreadsheet(value).replace("\0", "\\x00")
+        return escape.line(escape.spreadsheet(value))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import json
 import re
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from regressgate.cli.arguments import json_for_stdout
 from regressgate.github.annotations import annotations
 from regressgate.report import escape
 from regressgate.report.markdown import render_markdown
@@ -76,10 +78,18 @@ def test_an_annotation_stays_one_command_with_its_own_properties(name):
         assert_inert_log(line.removeprefix("::"))
 
 
-@pytest.mark.parametrize(("name", "cell"), [('a,"b"\rc\n', 'a,"b"\rc\n'), ("=SUM(A1)", "'=SUM(A1)")])
+@pytest.mark.parametrize(("name", "cell"), [('a,"b"\rc\n', r'a,"b"\rc\n'), ("=SUM(A1)", "'=SUM(A1)")])
 def test_csv_keeps_a_name_in_one_cell_that_is_no_formula(name, cell):
     rows = list(csv.reader(io.StringIO(diff_table(regressed(op=name), style="csv"), newline="")))
     assert [row[0] for row in rows] == ["op", cell, "aten::bmm", "Total"]
+
+
+@names
+def test_a_name_is_no_command_in_csv_or_json_and_json_keeps_it_whole(name):
+    workload = regressed(op=name)
+    assert_inert_log(diff_table(workload, labels=(name, "head"), style="csv"))
+    assert_inert_log(json_for_stdout(workload))
+    assert json.loads(json_for_stdout(workload))["ops"][0]["name"] == name
 
 
 def test_shortened_names_stay_distinct():
