@@ -5,13 +5,12 @@ The type hints of a dataclass, not YAML's rules, decide what a scalar is.
 
 import codecs
 import functools
-import itertools
 import json
 import math
 import re
 import shlex
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
@@ -22,6 +21,7 @@ from regressgate.model.errors import RegressgateError, suggest
 from regressgate.model.fields import Between
 
 MAX_VALUES = 200_000  # after aliases are expanded
+MAX_CHARACTERS = 5_000_000  # the same
 MAX_DEPTH = 40
 
 UNDECODABLE = "\ud800"  # stands for bytes that are not text; no valid file decodes to it
@@ -92,6 +92,8 @@ def decode(raw: bytes) -> str:
 
 
 def parse(text: str) -> Node:
+    if len(text) > MAX_CHARACTERS:
+        raise ConfigError(1, f"it has more than {MAX_CHARACTERS:,} characters. Move the data to other files.")
     for pattern, problem in _FAULTS.items():
         if fault := re.search(pattern, text, re.MULTILINE):
             raise ConfigError(text.count("\n", 0, fault.start()) + 1, problem)
@@ -111,27 +113,41 @@ def parse(text: str) -> Node:
         raise ConfigError(1, f"it is nested more than {MAX_DEPTH} deep. Flatten it.") from None
     if len(documents) > 1:
         raise ConfigError(documents[1].start_mark.line + 1, "a second YAML document. Give it its own file.")
-    return _expand(documents[0], 1, 0, itertools.count(1)) if documents else Node("", 1)
+    return _expand(documents[0], 1, 0, _Size()) if documents else Node("", 1)
 
 
-def _expand(source: yaml.Node, line: int, depth: int, counter: Iterator[int]) -> Node:
-    """The node with its aliases and merge keys expanded. `counter` counts the values of the whole file."""
-    if next(counter) > MAX_VALUES or depth > MAX_DEPTH:
-        limits = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
-        raise ConfigError(line, f"with aliases expanded, it has more than {limits}. Use fewer aliases.")
+@dataclass
+class _Size:
+    """Of all that has been expanded so far."""
+
+    values: int = 0
+    characters: int = 0
+
+    def add(self, source: yaml.Node, line: int, depth: int) -> None:
+        texts = [key for key, _ in source.value] if isinstance(source, yaml.MappingNode) else [source]
+        self.values += 1
+        self.characters += sum(len(text.value) for text in texts if isinstance(text, yaml.ScalarNode))
+        if self.values > MAX_VALUES or self.characters > MAX_CHARACTERS or depth > MAX_DEPTH:
+            limits = f"{MAX_VALUES:,} values, {MAX_CHARACTERS:,} characters or {MAX_DEPTH} levels"
+            raise ConfigError(line, f"with aliases expanded, it has more than {limits}. Use fewer aliases.")
+
+
+def _expand(source: yaml.Node, line: int, depth: int, size: _Size) -> Node:
+    """The node with its aliases and merge keys expanded."""
+    size.add(source, line, depth)
     if not source.tag.startswith("tag:yaml.org,2002:") or ":python/" in source.tag:
         raise ConfigError(line, f"the tag {source.tag} means nothing here. Write a plain value.")
     if isinstance(source, yaml.ScalarNode):
         return Node(source.value, line, quoted=bool(source.style))
     if isinstance(source, yaml.SequenceNode):
-        return Node(tuple(_expand(v, v.start_mark.line + 1, depth + 1, counter) for v in source.value), line)
+        return Node(tuple(_expand(v, v.start_mark.line + 1, depth + 1, size) for v in source.value), line)
     merged: dict[str, Node] = {}
     own: dict[str, Node] = {}
     for key, value in source.value:
         key_line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
             raise ConfigError(key_line, "a key must be plain text. Put it in quotes.")
-        child = _expand(value, key_line, depth + 1, counter)
+        child = _expand(value, key_line, depth + 1, size)
         if key.tag.endswith(":merge"):
             for part in child.value if isinstance(child.value, tuple) else (child,):
                 merged = {**part.entries(what="What `<<` merges"), **merged}

@@ -8,7 +8,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from regressgate.config.convert import ConfigError, Node, convert, convert_fields, field_hints, unknown_key
+from regressgate.config.convert import (
+    MAX_CHARACTERS,
+    ConfigError,
+    Node,
+    convert,
+    convert_fields,
+    field_hints,
+    unknown_key,
+)
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import SettingError, suggest
 from regressgate.model.registry import Registry
@@ -113,6 +121,9 @@ def _matrix(node: Node) -> Iterator[tuple[str, dict[str, Node]]]:
     for values in itertools.product(*axes.values()):
         cell = dict(zip(axes, values, strict=True))
         label = ",".join(f"{key}={_label(convert(value, Any, key))}" for key, value in cell.items())
+        if len(label) * size > MAX_CHARACTERS:
+            problem = f"the matrix's ids would hold over {MAX_CHARACTERS:,} characters. Shorten its values."
+            raise ConfigError(node.line, problem, "matrix")
         yield (f"[{label}]" if cell else ""), cell
 
 

@@ -202,6 +202,22 @@ def test_an_alias_bomb_is_refused(load):
     assert_golden("alias-bomb", refusal(load, f"regressgate: 1\nx-0: &a0 [1]\n{levels}workloads: {{}}"))
 
 
+@pytest.mark.parametrize(
+    ("body", "line"),
+    [
+        (f"params: {{a: [{', '.join(['*text'] * 100)}]}}", 4),
+        (f"params: {{a: [{', '.join(['{*text : 1}'] * 100)}]}}", 4),
+        (f"matrix: {{a: [*text], b: {list(range(100))}}}", 4),
+        (f"params: {{a: {'x' * 5_000_000}}}", 1),
+    ],
+    ids=["values", "keys", "ids", "plain"],
+)
+def test_too_much_text_is_refused_however_few_values_hold_it(load, body, line):
+    workloads = f"workloads:\n  w: {{kind: python, factory: 'a:b', {body}}}"
+    error = refusal(load, f"regressgate: 1\nx-text: &text {'x' * 100_000}\n{workloads}")
+    assert (error.line, "5,000,000" in error.problem) == (line, True)
+
+
 def test_a_huge_matrix_is_refused(load):
     axes = ", ".join(f"p{n}: {list(range(50))}" for n in range(8))
     text = f"regressgate: 1\nworkloads:\n  w: {{kind: python, factory: 'a:b', matrix: {{{axes}}}}}"
