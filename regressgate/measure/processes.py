@@ -18,6 +18,7 @@ from typing import Any, Generic, TypeVar
 import psutil
 
 from regressgate.config.project import Project
+from regressgate.measure.scratch import scratch_folder
 from regressgate.model.device import device_named
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.profile import Profile
@@ -278,9 +279,8 @@ class Workers(contextlib.ExitStack):
         super().__init__()
         # A socket's path must be short.
         short = None if len(tempfile.gettempdir()) < 60 or sys.platform == "win32" else "/tmp"
-        self._folder = Path(tempfile.mkdtemp(prefix="regressgate-", dir=short))
+        self._folder = self.enter_context(scratch_folder(short))
         self._servers: dict[_ServerSpec, _ForkServerProcess] = {}
-        self.callback(shutil.rmtree, self._folder, ignore_errors=True)
         self.callback(self.renew_fork_servers)
 
     def renew_fork_servers(self) -> None:

@@ -17,18 +17,21 @@ from regressgate.config.project import Project, with_own_settings
 from regressgate.git.checkout import check_out, share
 from regressgate.git.commands import find_top
 from regressgate.measure.processes import Side
+from regressgate.measure.scratch import scratch_folder
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.workload import Workload
 from regressgate.worker.system import path_with, wait_and_end
 from regressgate.workloads import KINDS
 
+# Its input ends when the gate does, even by SIGKILL, and then an orphan kills the build's process group.
+# Without -e, only the build's last line could fail it.
+_WATCHED = 'exec 3<&0 </dev/null; ( { read -r _ <&3; kill -KILL 0; } & ); exec /bin/sh -ec "$1" 3<&-'
 _CACHED_BUILDS = 8
-
 _SHORTEST_TIMEOUT_S = 3600.0  # `timeout:` is sized for an iteration, and compilers take longer
 
 
 class BuildError(WorkloadError):
-    """A side's `build:` command failed."""
+    """A side's `build:` command failed, or has nowhere to run."""
 
 
 def project_on_base(project: Project, root: Path) -> tuple[Project, RegressgateError | None]:
@@ -81,8 +84,8 @@ class Sides(contextlib.ExitStack):
     @contextlib.contextmanager
     def passing(self, workload: Workload, commit: str) -> Iterator[Side]:
         """One of many commits, labelled with its id. Neither its checkout nor its build is kept."""
-        with tempfile.TemporaryDirectory(prefix="regressgate-base-") as folder:
-            checkout = Path(folder).resolve() / self.top.name
+        with scratch_folder() as folder:
+            checkout = folder / self.top.name
             check_out(self.top, commit, checkout)
             yield self._prepared(workload, checkout, commit[:10])
 
@@ -107,9 +110,9 @@ class Sides(contextlib.ExitStack):
 
     def _checkout(self, commit: str) -> Path:
         if commit not in self._checkouts:
-            folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="regressgate-base-")))
-            check_out(self.top, commit, folder.resolve() / self.top.name)
-            self._checkouts[commit] = folder.resolve() / self.top.name
+            checkout = self.enter_context(scratch_folder()) / self.top.name
+            check_out(self.top, commit, checkout)
+            self._checkouts[commit] = checkout
         return self._checkouts[commit]
 
     def _once(self, key: str, job: Callable[[], None]) -> None:
@@ -125,8 +128,12 @@ class Sides(contextlib.ExitStack):
     def _build_base(self, workload: Workload, commit: str, checkout: Path) -> None:
         """In the cache itself, since build products hold their own paths and cannot be moved."""
         done = checkout.with_suffix(".built")
-        checkout.parent.mkdir(parents=True, exist_ok=True)
-        self.enter_context(FileLock(checkout.with_suffix(".lock")))
+        try:
+            checkout.parent.mkdir(parents=True, exist_ok=True)
+            self.enter_context(FileLock(checkout.with_suffix(".lock")))
+        except OSError as error:
+            problem = f"Base is built in {checkout.parent}, which cannot be written: {error.strerror}."
+            raise BuildError(f"{problem} Set REGRESSGATE_CACHE to a writable folder.") from None
         if not (done.exists() and checkout.is_dir()):
             shutil.rmtree(checkout, ignore_errors=True)
             try:
@@ -170,16 +177,17 @@ def build(side: Side) -> None:
     env = {**os.environ, "PATH": path, "PWD": str(side.project.root), **side.workload.env}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            command if os.name == "nt" else f"set -e; {command}",  # or only its last line could fail it
-            shell=True,
+            command if os.name == "nt" else ["/bin/sh", "-c", _WATCHED, "sh", command],
+            shell=os.name == "nt",
             cwd=side.project.root,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if os.name == "nt" else subprocess.PIPE,
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
-        status = wait_and_end(process, max(side.workload.timeout, _SHORTEST_TIMEOUT_S))
+        with process:
+            status = wait_and_end(process, max(side.workload.timeout, _SHORTEST_TIMEOUT_S))
         if status != 0:
             outcome = "timed out" if status is None else f"exited with status {status}"
             log.seek(max(log.tell() - 4000, 0))

@@ -129,6 +129,39 @@ def test_workers_die_with_a_killed_gate(scratch, waiting_gate):
     assert scratch.report()["passed"] is False
 
 
+def test_the_next_run_removes_a_killed_ones_folders_and_not_a_live_ones(scratch, waiting_gate):
+    scratch.write("bench.py", BENCH)
+    scratch.declare(DEFAULTS, w={})
+    in_use = leftovers(scratch)
+    assert scratch.cli("profile", "w").status == 0
+    assert sorted(leftovers(scratch)) == sorted(in_use) != []
+    waiting_gate.kill()
+    waiting_gate.communicate()
+    wait_for(lambda: not processes_of(scratch))
+    assert scratch.cli("profile", "w").status == 0
+    assert leftovers(scratch) == []
+
+
+def test_a_build_dies_with_a_killed_gate(scratch):
+    sign = scratch.root.parent / "building"
+    scratch.write("bench.py", BENCH)
+    scratch.declare(DEFAULTS, w={"build": f"true & wait; touch {sign}; sleep 600 | cat"})
+    gate = scratch.start(sys.executable, "-m", "regressgate", "profile", "w")
+    wait_for(sign.exists)
+    gate.kill()
+    gate.communicate()
+    wait_for(lambda: not processes_of(scratch))
+
+
+def test_a_cache_that_cannot_be_written_is_named_with_the_fix(scratch):
+    scratch.write("bench.py", BENCH)
+    scratch.declare(DEFAULTS, w={"build": "true"})
+    scratch.commit()
+    scratch.env["REGRESSGATE_CACHE"] = str(scratch.root / "bench.py")
+    workload = scratch.gate(against="HEAD").workload("w")
+    assert (workload["reason_type"], "REGRESSGATE_CACHE" in workload["reason"]) == ("build-error", True)
+
+
 @pytest.mark.parametrize(
     ("workload", "said"),
     [
