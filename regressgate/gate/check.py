@@ -15,7 +15,7 @@ from regressgate.gate.plan import Paired, Plan, plan_against_baseline, plan_agai
 from regressgate.gate.publish import publish
 from regressgate.gate.run import run_plans
 from regressgate.gate.update import orphaned_baselines
-from regressgate.git.commands import changed_files, find_commit, require_commit
+from regressgate.git.commands import changed_files, commits_beyond_head, find_commit, require_base
 from regressgate.measure.code import changed_requirements
 from regressgate.measure.machine import this_machine
 from regressgate.model import notes
@@ -101,7 +101,9 @@ def _with_base(report: Report, context: RunContext, catalog: Catalog, selected: 
     if not selected and not (report.shard and catalog.enabled):
         return replace(report, errors=("No workload was selected, so nothing was judged.",))
     if report.against and report.against != AT_BASELINE:
-        commit = require_commit(project.root, report.against)
+        commit = require_base(project.root, report.against)
+        if beyond := commits_beyond_head(project.root, commit):
+            report = _noted(report, [notes.BaseMovedOn(report.against, beyond)])
         for workload in selected:  # before head's, so that whatever a build leaves outside its tree is head's
             with contextlib.suppress(WorkloadError):
                 if workload.build:

@@ -20,13 +20,31 @@ def copy_out(repository: Path, commit: str, target: Path, names: Iterable[str] |
 
 
 def check_out(repository: Path, commit: str, target: Path) -> None:
-    """Write a commit's files, and those of its submodules."""
+    """Write a commit's files and those of its submodules, each as a repository at that commit."""
     copy_out(repository, commit, target)
+    _make_repository(repository, commit, target)
     for entry in git_paths(repository, "ls-tree", "-r", "--full-tree", commit):
         about, path = entry.split("\t", 1)
         mode, _, wanted = about.split()
         if mode == _SUBMODULE_MODE:
             _check_out_submodule(repository, path, wanted, target / path)
+
+
+def _make_repository(source: Path, commit: str, target: Path) -> None:
+    """It borrows the source's objects and copies its tags, so that `git describe` and setuptools-scm work."""
+    objects, shallow, hashes = git(
+        source, "rev-parse", "--git-path", "objects", "--git-path", "shallow", "--show-object-format"
+    ).split("\n")
+    git(target, "init", "--quiet", "--template=", f"--object-format={hashes}")
+    own = target / ".git"
+    (own / "objects/info/alternates").write_bytes(os.fsencode((source / objects).resolve()))
+    if (source / shallow).is_file():
+        shutil.copyfile(source / shallow, own / "shallow")
+    tags = git(source, "for-each-ref", "--format=create %(refname) %(objectname)", "refs/tags").splitlines()
+    updates = "".join(f"{line}\n" for line in ("option no-deref", f"update HEAD {commit}", *tags))
+    no_hooks = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+    git(target, *no_hooks, "update-ref", "--stdin", stdin=os.fsencode(updates))
+    git(target, *no_hooks, "read-tree", "--no-recurse-submodules", commit)
 
 
 def _check_out_submodule(repository: Path, path: str, commit: str, target: Path) -> None:

@@ -93,6 +93,22 @@ def require_commit(folder: Path, ref: str) -> str:
     raise GitError(f"'{ref}' is not a commit in this repository. Check the name, or `git fetch` it.")
 
 
+def require_base(folder: Path, ref: str) -> str:
+    """The commit that `ref` names. As in `git diff`, `A...B` is where the two parted, and either may be HEAD."""
+    if "..." not in ref:
+        return require_commit(folder, ref)
+    ends = [require_commit(folder, name or "HEAD") for name in ref.split("...", 1)]
+    if commit := try_git(folder, "merge-base", *ends):
+        return commit
+    fix = "Run `git fetch --unshallow`." if is_shallow(folder) else "Name a commit, without the dots."
+    raise GitError(f"The two sides of '{ref}' share no history here. {fix}")
+
+
+def commits_beyond_head(folder: Path, commit: str) -> int:
+    """How many of its commits HEAD lacks. Zero in a shallow clone, which cannot tell."""
+    return 0 if is_shallow(folder) else int(try_git(folder, "rev-list", "--count", f"HEAD..{commit}") or 0)
+
+
 def is_shallow(folder: Path) -> bool:
     return try_git(folder, "rev-parse", "--is-shallow-repository") == "true"
 

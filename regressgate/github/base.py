@@ -6,7 +6,7 @@ people's commits would be charged to this change.
 
 from pathlib import Path
 
-from regressgate.git.commands import GitError, fetch, find_commit, git, is_shallow, try_git
+from regressgate.git.commands import GitError, fetch, find_commit, git, is_shallow, require_base, try_git
 from regressgate.github.event import Event, Pull
 from regressgate.model.errors import RegressgateError
 
@@ -25,6 +25,9 @@ def starting_commit(folder: Path, event: Event) -> str | None:
 
 def fetch_revision(folder: Path, revision: str) -> str:
     """The commit that a revision names, here or else on `origin`."""
+    if "..." in revision:
+        ours, theirs = (fetch_revision(folder, name or "HEAD") for name in revision.split("...", 1))
+        return _merge_base(folder, ours, theirs) or require_base(folder, f"{ours}...{theirs}")
     if commit := find_commit(folder, revision):
         return commit
     name = revision.removeprefix("origin/")

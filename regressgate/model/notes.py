@@ -208,3 +208,8 @@ class NotSelected(Note, frozen=True):
 
 class SameLibraries(Note, frozen=True):
     files: tuple[str, ...]
+
+
+class BaseMovedOn(Note, frozen=True):
+    ref: str
+    commits: int  # that it has and HEAD lacks

@@ -126,6 +126,11 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return f"No workload goes with {', '.join(files)}. {fix}"
         case n.NotSelected(ids):
             return f"Not selected, so not judged: {units.listed(ids)}."
+        case n.BaseMovedOn(ref, commits):
+            return (
+                f"{ref} has {units.counted(commits, 'commit')} that HEAD lacks, whose effect counts as this "
+                f"change's. To judge the change alone, write --regressgate-against={ref}..."
+            )
         case n.SameLibraries(files):
             return (
                 f"The sides differ in {', '.join(files)}, but both ran with the same libraries. To judge the "

@@ -8,7 +8,7 @@ import venv
 import pytest
 
 from regressgate.model.errors import WorkloadError
-from regressgate.model.notes import OutputDiffers, SameLibraries
+from regressgate.model.notes import BaseMovedOn, OutputDiffers, SameLibraries
 from regressgate.report.notes import text_of
 from tests.gate.projects import BENCH, DEFAULTS, EITHER_SIDE, SLOWER, leftovers, plain_project
 from tests.scratch import Scratch
@@ -189,6 +189,27 @@ def test_a_submodule_is_checked_out_at_bases_commit(scratch):
     scratch.edit("vendor/bench.py", "old", "new")
     scratch.git("-C", "vendor", "commit", "-qam", "change")
     scratch.commit()
+    assert both_ran_their_own(scratch.gate(against="HEAD~1"))
+
+
+def test_three_dots_pair_with_the_merge_base_and_a_branch_that_moved_on_is_pointed_out(scratch):
+    fork = plain_project(scratch, budget="1ms")
+    ahead = scratch.commit("Move on")
+    scratch.git("checkout", "-q", "-b", "topic", fork)
+    moved_on = text_of(BaseMovedOn("main", 1))
+    for against, base in (("main...", fork), ("main...HEAD", fork), ("main", ahead)):
+        report = scratch.gate(against=against).report
+        assert (report["base_commit"], moved_on in report["notes"]) == (base, base == ahead)
+
+
+@pytest.mark.parametrize("settings", [{}, {"build": "git describe"}], ids=["plain", "built"])
+def test_git_describes_bases_checkout_as_it_would_a_clone(scratch, settings):
+    described = "subprocess.check_output(['git', 'describe', '--dirty'], text=True).strip()"
+    scratch.write("bench.py", f"import subprocess\nVERSION = {described}\nmake = lambda: lambda: VERSION\n")
+    scratch.declare(QUICK, w=settings)
+    for name in ("old", "new"):
+        scratch.commit()
+        scratch.git("tag", "-a", name, "-m", name)
     assert both_ran_their_own(scratch.gate(against="HEAD~1"))
 
 

@@ -143,3 +143,8 @@ def test_a_commit_compared_with_itself_earns_a_warning(history, monkeypatch, cap
     out, err = capsys.readouterr()
     assert out.strip() == history.theirs
     assert_golden("compared-with-itself", err)
+
+
+def test_three_dots_name_the_merge_base_in_a_shallow_clone_too(history, tmp_path):
+    git(tmp_path, "clone", "--depth=1", "--branch=topic", history.origin.as_uri(), "clone")
+    assert fetch_revision(tmp_path / "clone", "origin/main...") == history.fork
