@@ -5,12 +5,12 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any
 
 from regressgate.model.located import Frame, Located, Place, PythonGap
 from regressgate.model.subject import Recorder, Subject
+from regressgate.profilers.clocks import wall_clock_ns
 
 _DEPTH = 12  # frames kept; recursion would make every call a place of its own
 # A hot function is followed line by line, then only as a whole, and at last as a part of its caller.
@@ -37,7 +37,7 @@ class LineTracer:
     def run(self, function: Callable[[], object]) -> None:
         before = sys.gettrace()
         with _without_compiling():
-            self._since_ns = perf_counter_ns()
+            self._since_ns = wall_clock_ns()
             sys.settrace(self._on_call)
             try:
                 function()
@@ -83,14 +83,14 @@ class LineTracer:
         return self._on_event
 
     def _stop_clock(self) -> None:
-        elapsed_ns = perf_counter_ns() - self._since_ns
+        elapsed_ns = wall_clock_ns() - self._since_ns
         self.times[self._place] += elapsed_ns
 
     def _move(self, place: Place, marked: bool) -> None:
         self._place = place
         if marked and self._mark:
             self._mark(place)
-        self._since_ns = perf_counter_ns()
+        self._since_ns = wall_clock_ns()
 
     def _module_name(self, module: Any) -> str:
         """The module's path from the outermost module that was called."""

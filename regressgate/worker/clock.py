@@ -3,8 +3,13 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from statistics import geometric_mean
-from time import perf_counter_ns, process_time_ns  # by name, since a workload may patch the module's
+
+from regressgate.profilers.clocks import process_clock_ns, wall_clock_ns
+
+_COARSEST_TICK_NS = 1e5
 
 if sys.platform == "linux":
     import resource
@@ -29,13 +34,20 @@ class Lap:
 
 def lap(function: Callable[[], object], loops: int = 1) -> Lap:
     """A thread that never chose to wait was running or preempted, so its CPU time is its true time."""
-    waits, cpu_start, start = _waits(), process_time_ns(), perf_counter_ns()
+    waits, cpu_start, start = _waits(), process_clock_ns(), wall_clock_ns()
     for _ in range(loops):
         function()
-    wall_ns = perf_counter_ns() - start
-    cpu_ns = process_time_ns() - cpu_start
+    wall_ns = wall_clock_ns() - start
+    cpu_ns = process_clock_ns() - cpu_start
     never_waited = waits is not None and waits == _waits()
-    return Lap(wall_ns, max(wall_ns - cpu_ns, 0) if never_waited and cpu_ns else 0)
+    return Lap(wall_ns, max(wall_ns - cpu_ns, 0) if never_waited and cpu_ns and cpu_clock_is_fine() else 0)
+
+
+@cache
+def cpu_clock_is_fine() -> bool:
+    """False where CPU time moves in ticks, as gVisor's does in 10 ms: their rounding would pass for preemption."""
+    readings = sorted({process_clock_ns() for _ in range(500)})
+    return any(later - earlier < _COARSEST_TICK_NS for earlier, later in pairwise(readings))
 
 
 class Probes:

@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import sys
-import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +19,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 from regressgate.model.errors import WorkloadError
+from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.worker.messages import Job, Origins
 
 _WORTH_NAMING = 0.05  # of all the time spent on libraries
@@ -125,7 +125,7 @@ class ImportWatch:
     def find_spec(self, *_: object) -> None:
         frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
         names = [frame.f_locals["name"] for frame in frames if frame.f_code.co_name == "_find_and_load"]
-        self._seen.append((time.monotonic(), names[::-1]))
+        self._seen.append((wall_clock_ns() / 1e9, names[::-1]))
 
     def stop(self, checkout: Path) -> dict[str, float]:
         """Seconds by the library module that was asked for, in the order of asking."""

@@ -8,7 +8,6 @@ import os
 import random
 import signal
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from pkgutil import resolve_name
@@ -20,6 +19,7 @@ from regressgate.model.metric import BUILT_IN, Metric
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Subject
 from regressgate.model.work import Output, Work
+from regressgate.profilers.clocks import process_clock_ns, thread_clock_ns
 from regressgate.worker import heap, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
@@ -222,7 +222,7 @@ def _seed(threads: int) -> None:
 def _cpu_ns() -> tuple[float, float]:
     """This thread's CPU time, and that of all threads and finished children."""
     times = os.times()
-    return time.thread_time_ns(), time.process_time_ns() + (times.children_user + times.children_system) * 1e9
+    return thread_clock_ns(), process_clock_ns() + (times.children_user + times.children_system) * 1e9
 
 
 def run(address: str) -> None:

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from time import perf_counter_ns
 from typing import Any
 
 import torch
@@ -22,6 +21,7 @@ from regressgate.model.located import Calls, Input, Located, Place
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Repeat, Subject
 from regressgate.model.work import OpWork, Work
+from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.profilers.lines import LineTracer
 from regressgate.profilers.torch.events import (
     ALLOCATION,
@@ -77,9 +77,9 @@ def capture(run: Callable[[], object], *, cuda: bool = False, **options: Any) ->
         **options,
     )
     with session:
-        start = perf_counter_ns()
+        start = wall_clock_ns()
         run()
-        elapsed_ns = perf_counter_ns() - start
+        elapsed_ns = wall_clock_ns() - start
     events = session.kineto_results.events()
     if stacks:  # Python's calls come as events too, without an id
         events = [event for event in events if event.correlation_id() or event.name() == ALLOCATION]
