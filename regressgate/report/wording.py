@@ -19,7 +19,7 @@ _MEANINGS: dict[Verdict, str] = {
     "stale": "the workload is no longer the one that its baseline measured",
     "error": "it could not be measured",
     "inconclusive": "too much noise to tell within the budget",
-    "untimed": "the baseline has no times for this hardware; the work did not grow",
+    "untimed": "the baseline has no times for this hardware",
     "new": "there is nothing to compare it with yet",
     "skipped": "its device is absent",
 }
@@ -64,7 +64,10 @@ def first_line(text: str, width: int = 400) -> str:
 
 def cause(comparison: Comparison) -> str:
     """Why the workload has its verdict, where no row says it."""
-    return first_line(comparison.reason or "") or _MEANINGS[comparison.verdict]
+    meaning = _MEANINGS[comparison.verdict]
+    if comparison.verdict == "untimed":
+        meaning += "; the work did not grow" if "work" in comparison.compared else "; no work was counted"
+    return first_line(comparison.reason or "") or meaning
 
 
 def deciding_rows(comparison: Comparison) -> list[tuple[str, Row]]:

@@ -4,9 +4,11 @@ import faulthandler
 import json
 import os
 import pickle
+import re
 import shlex
 import sys
 import unicodedata
+from collections import Counter
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from regressgate.model.benchmark import OPTIONS_VARIABLE, BenchmarkTest, Collect
 from regressgate.worker import system
 from regressgate.worker.imports import belongs_to, enter_side
 from regressgate.worker.messages import ListingJob
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>,;: ])| id='\d+'(?=>)")  # in a default repr, and a mock's
 
 # What `addopts` may say for ordinary runs, and what a worker needs instead.
 _OPTIONS: dict[str, object] = {
@@ -45,6 +49,8 @@ class InnerPytest:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.uncollected: dict[str, Problem] = {}  # by the path of a module or a folder
+        self._ids: dict[pytest.Item, str] = {}
+        self._uses: Counter[str] = Counter()
 
     def run(self, paths: Sequence[Path], scratch: Path) -> int:
         """Leaves nothing in the project. Returns pytest's exit status."""
@@ -64,8 +70,16 @@ class InnerPytest:
         return int(pytest.main(words, plugins=[self]))
 
     def id_of(self, item: pytest.Item) -> str:
-        """Its node id, but the same in every checkout: a parameter's id may hold an absolute path."""
-        return unicodedata.normalize("NFC", item.nodeid.replace(str(self.root), "."))
+        """Its node id, but the same in every process: a parameter's may hold an address or an absolute path."""
+        if item not in self._ids:
+            name, addresses = _ADDRESS.subn("", item.nodeid.replace(str(self.root), "."))
+            name = unicodedata.normalize("NFC", name)
+            self._uses[name] += addresses > 0
+            self._ids[item] = f"{name[:-1]}#{self._uses[name]}]" if self._uses[name] > 1 else name
+        return self._ids[item]
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.id_of(item)  # namesakes are numbered before a plugin shuffles them
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Generator[None, None, None]:

@@ -355,3 +355,22 @@ def test_a_run_against_baselines_says_what_the_change_does_to_the_benchmarks(scr
     commit = scratch.commit()
     scratch.edit("test_a.py", "def test_old(benchmark): ...\n", "@pytest.mark.regressgate(threshold='50%')")
     wording(*add_edits(Report(), find_project(scratch.root), commit).edits)
+
+
+def test_an_address_in_a_parameters_id_is_left_out(scratch):
+    scratch.write(
+        "test_apply.py",
+        """
+        import pytest
+
+        @pytest.mark.regressgate(budget="1ms", threshold="900%")
+        @pytest.mark.parametrize("function", [lambda: "first", lambda: "second"], ids=str)
+        def test_apply(benchmark, function):
+            benchmark(function)
+        """,
+    )
+    scratch.commit()
+    scratch.edit("test_apply.py", "import pytest", "import pytest, this")
+    verdicts = scratch.gate(against="HEAD").verdicts
+    assert list(verdicts) == [f"test_apply.py::test_apply[<function <lambda>>{n}]" for n in ("", "#2")]
+    assert set(verdicts.values()) <= {"pass", "improved", "inconclusive"}

@@ -9,7 +9,7 @@ from regressgate.report.comparison import noted
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import explain, headline, summary
-from regressgate.report.wording import next_steps
+from regressgate.report.wording import cause, next_steps
 from tests.report.examples import BASE, Rendered, every_verdict, huge, passing, regressed, report_of, timed
 
 NEW = Comparison(id="fresh", verdict="new")
@@ -100,3 +100,7 @@ def test_why_an_acceptance_did_not_apply_is_not_folded_away():
     comparison = noted(regressed(), AcceptanceUnsized("w.accepted.json"), Remark("See w.accepted.json too."))
     unfolded = render_markdown(report_of(comparison)).partition("<details>")[0]
     assert [note in unfolded for note in comparison.notes] == [True, False]
+
+
+def test_an_untimed_workload_vouches_for_its_work_only_if_that_was_compared(wording):
+    wording(*(cause(Comparison(id="w", verdict="untimed", compared=each)) for each in (("work",), ())))
