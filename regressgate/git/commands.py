@@ -94,7 +94,7 @@ def require_commit(folder: Path, ref: str) -> str:
 
 
 def require_base(folder: Path, ref: str) -> str:
-    """The commit that `ref` names. As in `git diff`, `A...B` is where the two parted, and either may be HEAD."""
+    """The commit that `ref` names. As in `git diff`, `A...B` is their merge base, and `A...` means HEAD."""
     if "..." not in ref:
         return require_commit(folder, ref)
     ends = [require_commit(folder, name or "HEAD") for name in ref.split("...", 1)]

@@ -45,7 +45,7 @@ def lap(function: Callable[[], object], loops: int = 1) -> Lap:
 
 @cache
 def cpu_clock_is_fine() -> bool:
-    """False where CPU time moves in ticks, as gVisor's does in 10 ms: their rounding would pass for preemption."""
+    """False where CPU time moves in ticks, such as gVisor's of 10 ms. They would pass for preemption."""
     readings = sorted({process_clock_ns() for _ in range(500)})
     return any(later - earlier < _COARSEST_TICK_NS for earlier, later in pairwise(readings))
 

@@ -70,7 +70,7 @@ class InnerPytest:
         return int(pytest.main(words, plugins=[self]))
 
     def id_of(self, item: pytest.Item) -> str:
-        """Its node id, but the same in every process: a parameter's may hold an address or an absolute path."""
+        """Its node id, but the same in every process: a parameter's may hold an address or a path."""
         if item not in self._ids:
             name, addresses = _ADDRESS.subn("", item.nodeid.replace(str(self.root), "."))
             name = unicodedata.normalize("NFC", name)

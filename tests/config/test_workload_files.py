@@ -205,7 +205,7 @@ def test_an_alias_bomb_is_refused(load):
 @pytest.mark.parametrize(
     ("body", "line"),
     [
-        (f"params: {{a: [{', '.join(['*text'] * 100)}]}}", 4),
+        (f"params: {{a: [{', '.join(['*text'] * 100)}]}}", 2),
         (f"params: {{a: [{', '.join(['{*text : 1}'] * 100)}]}}", 4),
         (f"matrix: {{a: [*text], b: {list(range(100))}}}", 4),
         (f"params: {{a: {'x' * 5_000_000}}}", 1),

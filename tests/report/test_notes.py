@@ -36,7 +36,7 @@ NOTES = [
     *(kind(error) for kind in (n.NoCause, n.BaseNotCaptured, n.TracesLost) for error in (None, ERROR)),
     *(n.UnmarkedFile("configs/a.yaml"), n.UncollectedTests("test_a.py", "It broke.\nTraceback")),
     *(n.IgnoredTests("test_a.py"), n.OrphanedBaselines(("baselines/old.json",))),
-    *(n.NotSelected(tuple("abcdefg")), n.SameLibraries(("uv.lock",))),
+    *(n.NotSelected(tuple("abcdefg")), n.SameLibraries(("uv.lock",)), n.BaseMovedOn("main", 2)),
 ]
 
 
