@@ -49,6 +49,7 @@ def _profile(record: Record, sample: Sample) -> Profile:
         notes=(f"Measured on {record.machine}. A baseline keeps self times only.",),
         figures=tuple((metric.name, metric.unit, value) for metric, value in figures.items()),
         iterations=1,
+        cpu=None if record.machine.accelerator else record.machine.cpu,
         metrics=tuple(figures),
     )
 

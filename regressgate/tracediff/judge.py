@@ -25,6 +25,7 @@ from regressgate.model.work import OpWork
 from regressgate.model.workload import Group, OpRule, Rules
 from regressgate.report.comparison import to_comparison
 from regressgate.report.notes import text_of
+from regressgate.report.units import listed
 from regressgate.stats.decisions import Criterion, Decision, decide
 from regressgate.stats.estimates import BUILD_ALPHA, Estimate, welch
 from regressgate.tracediff.amounts import Footing, Per, common_footing, main_domain, typical_profile
@@ -60,7 +61,11 @@ class CannotCompare(Remark, frozen=True):
 
 
 class OtherDevice(Remark, frozen=True):
-    """The sides ran on different accelerators."""
+    """The sides ran on different accelerators or CPUs."""
+
+
+class BenchmarksMissing(Remark, frozen=True):
+    """Head lacks some of base's, as it would if they had failed."""
 
 
 class TooFewFiles(Remark, frozen=True):
@@ -93,7 +98,7 @@ def compare_captures(name: str, base: Sequence[Profile], head: Sequence[Profile]
 
 def _judge(footing: Footing, terms: Terms) -> Judgement:
     sides = (footing.base, footing.head)
-    old, new = (" + ".join(sorted({p.device for p in side if p.device})) for side in sides)
+    old, new = (" + ".join(sorted(filter(None, {p.device or p.cpu for p in side}))) for side in sides)
     other_device = bool(old and new) and old != new
     rules = _rules(terms, footing, judged=not other_device)
     spared = not other_device and _spares_host(footing, terms)
@@ -210,6 +215,10 @@ def _verdict(
     verdicts = {finding.verdict for finding in judgement.findings}
     if "regressed" in verdicts:
         return "regressed", None
+    gone = [finding.name for finding in main if finding.kind == "op" and finding.presence == "removed"]
+    if gone and footing.are_benchmarks:
+        why = f"Head lacks {listed(gone)}. pytest-benchmark leaves out a test that failed."
+        return "inconclusive", BenchmarksMissing(f"{why} If that is meant, name the rest with --only.")
     if footing.ambiguity:
         return "inconclusive", UnknownLength(footing.ambiguity)
     if footing.has_noise:

@@ -226,6 +226,25 @@ def test_benchmarks_are_compared_by_their_medians_however_quick(tmp_path):
     assert regressed(result) == [quick["fullname"]]
 
 
+@pytest.mark.parametrize("files", [1, 2])
+@pytest.mark.parametrize(
+    ("edit", "verdict", "reason"),
+    [
+        (lambda saved: saved["benchmarks"].pop(), "inconclusive", "benchmarks-missing"),
+        (lambda saved: saved["machine_info"]["cpu"].update(brand_raw="Other"), "untimed", "other-device"),
+    ],
+    ids=["missing", "other cpu"],
+)
+def test_benchmarks_that_cannot_all_be_compared_are_no_clean_pass(tmp_path, files, edit, verdict, reason):
+    saved = json.loads(content("pytest-benchmark.json"))
+    saved["machine_info"] = {"cpu": {"brand_raw": "Example"}}
+    base = [written(tmp_path / f"base{n}", json.dumps(saved)) for n in range(files)]
+    edit(saved)
+    head = [written(tmp_path / f"head{n}", json.dumps(saved)) for n in range(files)]
+    status, result = diff("--base", *base, "--head", *head, "--threshold", "5%")
+    assert (status, result["verdict"], result["reason_type"]) == (0, verdict, reason)
+
+
 def test_tax_and_program_size_can_be_gated(tmp_path):
     dumps = (FILES / "portable.etdp", FILES / "xnnpack.etdp", "--unit", "ns")
     programs = ("--program", written(tmp_path / "old", bytes(1000)), written(tmp_path / "new", bytes(1200)))

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from sys import intern
 from typing import Any
@@ -29,12 +29,14 @@ class _OnnxTrace:
         self.runs: list[Span] = []
         spans: list[Span] = []
         providers: set[str] = set()
+        nodes: dict[int, str] = {}  # each span's own name, whatever the rows are grouped by
         count = 0
         pieces = documents(source, lambda text: json.loads(text.decode(errors="replace"), strict=False))
         for count, event in enumerate(chain.from_iterable(piece["traceEvents"] for piece in pieces), 1):
             category, name = event.get("cat"), event.get("name", "")
             if category == "Node" and name.endswith(NODE_SUFFIX):
                 spans.append(_span(event, _node_name(event, by), "cpu"))
+                nodes[id(spans[-1])] = intern(name)
                 providers.add(event["args"].get("provider", ""))
             elif category == "Kernel":
                 spans.append(_device_span(event, count, demangle(name)))
@@ -44,6 +46,10 @@ class _OnnxTrace:
         spans.reverse()  # an If or a Loop is written after its body, and must come first when their times tie
         self.inside, self.strays = _by_run(self.runs, spans)
         self._notes, self._gaps = _notes(providers, spans), _gaps(count, spans, self.inside, self.strays)
+        if failed := set() if self._gaps else _failed_runs(self.inside, nodes):
+            self._notes += (f"{len(failed):,} of its {len(self.runs):,} runs failed, and are left out.",)
+            self.runs = [run for at, run in enumerate(self.runs) if at not in failed]
+            self.inside = [run for at, run in enumerate(self.inside) if at not in failed]
 
     def profile(self, runs: Sequence[Span], spans: list[Span]) -> Profile:
         return Profile(
@@ -112,6 +118,14 @@ def _by_run(runs: list[Span], spans: list[Span]) -> tuple[list[list[Span]], list
         elif span.domain == "cpu":
             strays.append(span)
     return inside, strays
+
+
+def _failed_runs(inside: list[list[Span]], nodes: dict[int, str]) -> set[int]:
+    """The numbers of those whose nodes are only the start of another run's. Nothing else marks a failure."""
+    orders = [tuple(nodes[id(span)] for span in reversed(run) if span.domain == "cpu") for run in inside]
+    distinct = sorted(set(orders))  # so each is followed by any that it is the start of
+    cut = {order for order, after in pairwise(distinct) if after[: len(order)] == order}
+    return {at for at, order in enumerate(orders) if order in cut}
 
 
 def _notes(providers: set[str], spans: list[Span]) -> tuple[str, ...]:

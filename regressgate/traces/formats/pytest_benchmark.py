@@ -34,7 +34,9 @@ def _read(source: Source, view: View) -> Profile:
     if not ops:
         gaps = ("It holds no timed benchmark. Save it again.",)
     ordered = tuple(sorted(ops.values(), key=lambda op: (-op.self_time, op.name)))
-    return view.divided_sums(Profile("pytest-benchmark", ordered, gaps=gaps))
+    cpu = saved.get("machine_info", {}).get("cpu") or {}
+    model = cpu.get("brand_raw") or cpu.get("brand")  # the second before py-cpuinfo 6
+    return view.divided_sums(Profile("pytest-benchmark", ordered, gaps=gaps, cpu=model and str(model)))
 
 
 FORMAT = Format(_recognise, _read)

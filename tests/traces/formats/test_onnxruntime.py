@@ -1,7 +1,10 @@
 """ONNX Runtime's profiles, whole and partly lost."""
 
+import contextlib
 import json
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from regressgate.traces.formats import onnxruntime
@@ -76,3 +79,19 @@ def test_onnxruntime_kernels_and_fences(tmp_path, wording):
     assert {op.id: op.self_time for op in profile.ops} == {
         ("cpu", "Conv"): 5000, ("kernel", "conv()"): 9000, ("memory", "MemcpyDtoH"): 9000,
     }  # fmt: skip
+
+
+@pytest.mark.parametrize("by", ["op", "node"])
+def test_a_run_that_failed_part_way_is_no_iteration(tmp_path, by):
+    runtime, parser = pytest.importorskip("onnxruntime"), pytest.importorskip("onnx.parser")
+    model = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        model (float[4] x, int64[1] i) => (float[1] y) { a = Relu(x) b = Gather(a, i) y = Neg(b) }""")
+    options = runtime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")
+    session = runtime.InferenceSession(model.SerializeToString(), options)
+    for index in (0, 9, 9, 9, 1):
+        with contextlib.nullcontext() if index < 4 else pytest.raises(Exception, match="Gather"):
+            session.run(None, {"x": np.ones(4, np.float32), "i": np.array([index])})
+    profile = read(Path(session.end_profiling()), by=by)
+    assert (profile.iterations, [op.count for op in profile.ops], len(profile.notes)) == (2, [2, 2, 2], 1)
