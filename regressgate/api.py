@@ -18,7 +18,8 @@ from regressgate.tracediff.files import read_saved
 from regressgate.tracediff.judge import Terms, compare_captures
 from regressgate.tracediff.tables import largest_changes
 from regressgate.traces import View
-from regressgate.workloads.python.function import Finisher, FunctionSubject
+from regressgate.workloads.python.function import FunctionSubject
+from regressgate.workloads.python.lazy import Finisher
 
 
 def read_trace(

@@ -374,3 +374,18 @@ def test_an_address_in_a_parameters_id_is_left_out(scratch):
     verdicts = scratch.gate(against="HEAD").verdicts
     assert list(verdicts) == [f"test_apply.py::test_apply[<function <lambda>>{n}]" for n in ("", "#2")]
     assert set(verdicts.values()) <= {"pass", "improved", "inconclusive"}
+
+
+def test_a_coroutine_given_to_benchmark_is_awaited_within_the_time(scratch):
+    scratch.write(
+        "test_fetch.py",
+        """
+        import asyncio, pytest
+
+        @pytest.mark.regressgate(budget="1ms")
+        def test_fetch(benchmark):
+            benchmark(asyncio.sleep, 0.005)
+        """,
+    )
+    scratch.commit()
+    assert scratch.gate(against="HEAD").workload("test_fetch.py::test_fetch")["total"]["head"] >= 4e6

@@ -16,6 +16,7 @@ from regressgate.model.benchmark import NoSuchTestError, Problem
 from regressgate.model.device import device_named
 from regressgate.model.subject import Site, Subject
 from regressgate.worker.inner_pytest import InnerPytest, problem_of
+from regressgate.workloads.python.lazy import Finisher
 
 _FAILURES = {"setup": "Its fixtures failed", "call": "The test failed", "teardown": "Its teardown failed"}
 _NOT_COLLECTED = "pytest does not collect this test."
@@ -101,7 +102,7 @@ def _outcome(item: pytest.Item) -> Problem | None:
 
 
 class BenchmarkSubject(Subject):
-    """Only calls `target`, as pytest-benchmark does: a generator is not drained, nor a coroutine awaited."""
+    """Unlike pytest-benchmark it finishes a lazy result, whose making alone would time nothing."""
 
     def __init__(
         self,
@@ -111,7 +112,8 @@ class BenchmarkSubject(Subject):
         setup: Callable[[], Any] | None = None,
         teardown: Callable[..., object] | None = None,
     ) -> None:
-        self._target, self._setup, self._teardown = target, setup, teardown
+        self._setup, self._teardown, self._finisher = setup, teardown, Finisher()
+        self._target = self._finisher.finishing(lambda: target(*self._args, **self._kwargs))
         self._given = self._args, self._kwargs = args, kwargs or {}
         self._round: Literal["none", "ready", "spent"] = "none"
         if setup or teardown:
@@ -119,7 +121,10 @@ class BenchmarkSubject(Subject):
 
     def call(self) -> object:
         self._round = "spent"
-        return self._target(*self._args, **self._kwargs)
+        return self._target()
+
+    def notes(self) -> tuple[str, ...]:
+        return self._finisher.notes()
 
     def close(self) -> None:
         """Every `setup` gets its call and its `teardown`."""

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from regressgate.model.device import device_named
@@ -10,6 +10,7 @@ from regressgate.model.errors import SettingError
 from regressgate.model.subject import Subject
 from regressgate.model.workload import Workload
 from regressgate.worker.system import has_live_children
+from regressgate.workloads.python.lazy import Finisher
 
 _CHILDREN = (
     "It starts other processes, such as a DataLoader's workers. Their ops are not profiled, "
@@ -18,54 +19,28 @@ _CHILDREN = (
 
 
 class FunctionSubject(Subject):
-    """Times `function()`. A coroutine is awaited and a generator is drained, or nothing would run."""
+    """Times `function()` with whatever it leaves undone, or a lazy result would cost nothing."""
 
     def __init__(
-        self, function: Callable[[], object], reset: Callable[[], object] | None, finisher: "Finisher"
+        self, function: Callable[[], object], reset: Callable[[], object] | None, finisher: Finisher
     ) -> None:
-        self._function = function
-        self._finish = finisher.finish
+        self._function, self._finisher = finisher.finishing(function), finisher
         self._ended_children = _ended_children()
-        if reset is not None:
-            self.reset = lambda: self._finish(reset())
+        self.reset = None if reset is None else finisher.finishing(reset)
 
     def call(self) -> object:
-        return self._finish(self._function())
+        return self._function()
 
     def notes(self) -> tuple[str, ...]:
-        return (_CHILDREN,) if has_live_children() or _ended_children() != self._ended_children else ()
-
-
-class Finisher:
-    """Runs what a call left undone. One event loop serves the set-up and every iteration."""
-
-    def __init__(self) -> None:
-        self._loop: Any = None
-        self._plain: type = type(None)
-
-    def finish(self, result: object) -> object:
-        if type(result) is self._plain:  # the checks below would show in a very short workload
-            return result
-        if isinstance(result, Generator):
-            return list(result)
-        if isinstance(result, AsyncGenerator):
-            result = _drain(result)
-        if not isinstance(result, Awaitable):
-            self._plain = type(result)
-            return result
-        if self._loop is None:
-            import asyncio
-
-            self._loop = getattr(result, "get_loop", asyncio.new_event_loop)()
-            asyncio.set_event_loop(self._loop)
-        return self._loop.run_until_complete(result)
+        has_children = has_live_children() or _ended_children() != self._ended_children
+        return (*[_CHILDREN] * has_children, *self._finisher.notes())
 
 
 def open_function(made: object, workload: Workload) -> Subject:
     """`made` is a callable or a `(module, inputs)` pair, as a factory returns."""
     finisher = Finisher()
     if isinstance(made, Awaitable):
-        made = finisher.finish(made)
+        made = finisher.wait(made)
     target, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not callable(target):
         raise SettingError(
@@ -96,10 +71,6 @@ def _needs_no_arguments(function: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return True
-
-
-async def _drain(items: AsyncGenerator[object, None]) -> list[object]:
-    return [item async for item in items]
 
 
 def _ended_children() -> float:

@@ -1,0 +1,142 @@
+"""Finishes what a call left undone: iterators, coroutines, futures and arrays that are still computing."""
+
+import io
+import itertools
+import operator
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import cache
+from typing import Any
+
+from regressgate.model.errors import WorkloadError
+
+MOST_ITEMS = 10_000_000
+_DEPTH = 8
+_CONTAINERS = (tuple, list, dict)
+# The method that waits, by a base class's module and name, so that none of these libraries is imported.
+_WAITS = {
+    ("concurrent.futures._base", "Future"): "result",
+    ("multiprocessing.pool", "ApplyResult"): "get",
+    ("torch._C", "Future"): "wait",
+}
+_KEPT = (
+    "Its result holds an iterator that it also keeps, so that was not run. "
+    "To time the iterator, make a new one in each call."
+)
+_ENDLESS = (
+    f"It returned an iterator of over {MOST_ITEMS:,} items, which may never end. "
+    "Return `itertools.islice(items, N)` of it."
+)
+
+
+class EndlessIteratorError(WorkloadError):
+    """A call returned an iterator that does not end."""
+
+
+def _references(container: Any, key: object) -> int:
+    return sys.getrefcount(container[key])
+
+
+_UNSHARED = _references([object()], 0)
+
+
+class Finisher:
+    """One event loop serves a workload's set-up and all its iterations."""
+
+    def __init__(self) -> None:
+        self._saw_kept = False
+        self._loop: Any = None
+        self._finished = 0
+
+    def finishing(self, function: Callable[[], object]) -> Callable[[], object]:
+        """`function`, with each lazy part of its result replaced by what that gives."""
+        plain: type = type(None)
+
+        def call() -> object:
+            nonlocal plain
+            box = [function()]
+            if type(box[0]) is plain:  # it held nothing lazy before, and a search would show in the time
+                return box[0]
+            before = self._finished
+            result = self._finish(box, 0, _DEPTH)
+            if before == self._finished and not (isinstance(result, _CONTAINERS) and not result):
+                plain = type(result)
+            return result
+
+        return call
+
+    def notes(self) -> tuple[str, ...]:
+        return (_KEPT,) if self._saw_kept else ()
+
+    def wait(self, awaitable: Awaitable[object]) -> object:
+        import asyncio
+
+        if self._loop is None:
+            self._loop = getattr(awaitable, "get_loop", asyncio.new_event_loop)()
+            asyncio.set_event_loop(self._loop)
+        outer = asyncio._get_running_loop()  # an async test calls `benchmark` from inside one
+        asyncio._set_running_loop(None)
+        try:
+            return self._loop.run_until_complete(awaitable)
+        finally:
+            asyncio._set_running_loop(outer)
+
+    def _finish(self, container: Any, key: object, depth: int) -> object:
+        """What anything else refers to is the workload's own. It may be waited for, but is never consumed."""
+        is_kept = _references(container, key) > _UNSHARED
+        value: Any = container[key]
+        if not (depth and _may_be_lazy(type(value))):
+            return value
+        if isinstance(value, _CONTAINERS):
+            return value if is_kept else self._finish_parts(value, depth - 1)
+        if method := _wait_method(type(value)):
+            box = [getattr(value, method)()]
+        elif isinstance(value, Awaitable) and (not is_kept or hasattr(value, "get_loop")):
+            box = [self.wait(value)]
+        elif is_kept:
+            self._saw_kept = True
+            return value
+        else:
+            box = [self.wait(_drain_async(value)) if isinstance(value, AsyncIterator) else _drain(value)]
+        self._finished += 1
+        return box[0] if box[0] is value else self._finish(box, 0, depth - 1)
+
+    def _finish_parts(self, value: Any, depth: int) -> object:
+        is_mapping = isinstance(value, dict)
+        if not any(map(_may_be_lazy, set(map(type, value.values() if is_mapping else value)))):
+            return value
+        before = self._finished
+        parts = {key: self._finish(value, key, depth) for key in (value if is_mapping else range(len(value)))}
+        if before == self._finished:
+            return value
+        return parts if is_mapping else list(parts.values())
+
+
+@cache
+def _may_be_lazy(kind: type) -> bool:
+    lazy = issubclass(kind, (*_CONTAINERS, Iterator, AsyncIterator, Awaitable))
+    return (lazy and not issubclass(kind, io.IOBase)) or bool(_wait_method(kind))
+
+
+@cache
+def _wait_method(kind: type) -> str | None:
+    if hasattr(kind, "block_until_ready"):  # a JAX array
+        return "block_until_ready"
+    return next(filter(None, (_WAITS.get((base.__module__, base.__name__)) for base in kind.__mro__)), None)
+
+
+def _drain(items: Iterator[object]) -> list[object]:
+    most = max(MOST_ITEMS, operator.length_hint(items))
+    found = list(itertools.islice(items, most + 1))
+    if len(found) > most:
+        raise EndlessIteratorError(_ENDLESS)
+    return found
+
+
+async def _drain_async(items: AsyncIterator[object]) -> list[object]:
+    found = []
+    async for item in items:
+        found.append(item)
+        if len(found) > MOST_ITEMS:
+            raise EndlessIteratorError(_ENDLESS)
+    return found
