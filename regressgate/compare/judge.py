@@ -6,7 +6,14 @@ from dataclasses import replace
 from regressgate.compare.designs import BLIND_ABOVE, Design
 from regressgate.compare.figures import judged_figure, needs_test, untested_figures
 from regressgate.compare.findings import Finding, Judgement
-from regressgate.compare.ops import OpTable, allocation_findings, row_alpha, time_findings, with_work
+from regressgate.compare.ops import (
+    OpTable,
+    allocation_findings,
+    as_functions,
+    row_alpha,
+    time_findings,
+    with_work,
+)
 from regressgate.compare.work import can_compare, output_difference, tolerance_of
 from regressgate.model import notes
 from regressgate.model.metric import TIME, Metric
@@ -39,6 +46,9 @@ def judge(
     each_alpha = row_alpha(table, alpha, sum(map(needs_test, figures)))
     is_offset = table.has_grown and design.surely_fell(TOTAL_TIME)
     findings = with_work(table, time_findings(table, design, alpha, each_alpha), is_offset=is_offset)
+    slower = _regressed_ops(findings)
+    if head.ops_are_functions:
+        findings = as_functions(findings, rules)
     figures = [judged_figure(figure, design, each_alpha) for figure in figures]
     if rules.memory_threshold is not False:
         figures += allocation_findings(table, rules.memory_threshold, is_offset=is_offset)
@@ -48,6 +58,8 @@ def judge(
     judgement = concluded(judgement, rules.threshold)
     if is_offset and not table.is_mixed:
         judgement = judgement.noted(notes.GrowthOffset())
+    if spared := slower - _regressed_ops(findings):
+        judgement = judgement.noted(notes.FunctionsSlower(tuple(sorted(spared))))
     if _has_kernels(base) and not _has_kernels(head):
         return replace(judgement, verdict="error", reason=notes.KernelsMissing(), status=Status(failed=True))
     status = _status(judgement, may_be_offset=table.has_grown, is_offset=is_offset)
@@ -100,6 +112,10 @@ def concluded(judgement: Judgement, threshold: float) -> Judgement:
 
 def process_totals(samples: Sequence[Sample], total_time: Metric) -> tuple[float, ...]:
     return tuple(round(total, 1) for total in medians(samples, total_time))
+
+
+def _regressed_ops(findings: Sequence[Finding]) -> set[str]:
+    return {finding.name for finding in findings if finding.kind == "op" and finding.verdict == "regressed"}
 
 
 def _ops(side: Evidence, *, portable: bool = False) -> Sequence[OpWork] | None:

@@ -251,6 +251,22 @@ def _offset(table: OpTable, finding: Finding) -> Finding:
     return replace(finding, verdict="pass") if has_changed else finding
 
 
+def as_functions(findings: Sequence[Finding], rules: Rules) -> list[Finding]:
+    """Unless the total has regressed, only a function with a threshold of its own keeps a verdict against it.
+
+    Extracting or inlining a function moves self time and calls, at no cost to the whole.
+    """
+    if any(finding.kind == "total" and finding.verdict == "regressed" for finding in findings):
+        return list(findings)
+
+    def is_spared(finding: Finding) -> bool:
+        if finding.kind not in ("op", "sum") or finding.verdict not in ("regressed", "inconclusive"):
+            return False
+        return all(rule_for(name, rules).threshold is None for _, name in finding.ops or ())
+
+    return [replace(each, verdict=None, threshold=None) if is_spared(each) else each for each in findings]
+
+
 def allocation_findings(table: OpTable, threshold: float, *, is_offset: bool) -> list[Finding]:
     """All bytes allocated, and the ops that allocate too much more. Empty if no bytes were counted."""
     base, head = table.gated_work

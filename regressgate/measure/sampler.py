@@ -149,6 +149,7 @@ class Samples:
         self._outputs: list[Output] = []
         self._remarks: dict[str, None] = {}
         self._op_time = TIME
+        self._ops_are_functions = False
         self._import_seconds: Mapping[str, float] = {}
 
     def add(self, session: Session, sample: Sample, pace: Pace) -> None:
@@ -167,6 +168,7 @@ class Samples:
         self._remarks |= dict.fromkeys(session.ready.notes)
         for profile in session.profiles:
             self._op_time = TIME.in_unit(profile.unit)
+            self._ops_are_functions = profile.ops_are_functions
             self.accelerator = self.accelerator or profile.device
             self._remarks |= dict.fromkeys(profile.notes)
 
@@ -179,6 +181,7 @@ class Samples:
             work=agreed_work(self._works),
             output=self._outputs[0] if self._outputs and not unsteady else None,
             op_time=self._op_time,
+            ops_are_functions=self._ops_are_functions,
             notes=(*map(notes.Remark, list(self._remarks)[:10]), *self._notes(unsteady)),
             unsteady=tuple(self._outputs) if unsteady else (),
         )

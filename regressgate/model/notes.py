@@ -213,3 +213,7 @@ class SameLibraries(Note, frozen=True):
 class BaseMovedOn(Note, frozen=True):
     ref: str
     commits: int  # that it has and HEAD lacks
+
+
+class FunctionsSlower(Note, frozen=True):
+    names: tuple[str, ...]

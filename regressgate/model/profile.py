@@ -46,6 +46,7 @@ class Profile:
     iterations: int | None = None  # how many the sums cover, when the capture marks them
     metrics: tuple[Metric, ...] = ()  # declare figures by name; for any other, less is better
     cpu: str | None = None  # its model, where the file names it
+    ops_are_functions: bool = False  # then a refactoring moves time between them
 
     def figures_by_metric(self) -> dict[Metric, float]:
         """A figure that is not declared is exact, and gated only where the user names it."""

@@ -80,6 +80,7 @@ class Evidence:
     op_time: Metric = TIME  # in the profiler's unit; the total is always in ns
     notes: tuple[Note, ...] = ()
     unsteady: tuple[Output, ...] = ()  # the processes' outputs, when they differ
+    ops_are_functions: bool = False
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,11 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
             return f"No workload goes with {', '.join(files)}. {fix}"
         case n.NotSelected(ids):
             return f"Not selected, so not judged: {units.listed(ids)}."
+        case n.FunctionsSlower(names):
+            return (
+                f"More time or calls go to {units.listed(names, 3)}, but the total has not regressed. "
+                "To gate a function by itself, give it a threshold under `ops:`."
+            )
         case n.BaseMovedOn(ref, commits):
             return (
                 f"{ref} has {units.counted(commits, 'commit')} that HEAD lacks, whose effect counts as this "

@@ -11,7 +11,7 @@ from regressgate.compare.designs import Design, log_of
 from regressgate.compare.figures import judged_figure, needs_test, untested_figures
 from regressgate.compare.findings import Finding, Judgement
 from regressgate.compare.judge import concluded, process_totals
-from regressgate.compare.ops import OpTable, row_alpha, time_findings, with_work
+from regressgate.compare.ops import OpTable, as_functions, row_alpha, time_findings, with_work
 from regressgate.compare.patterns import matches
 from regressgate.compare.work import agreed_ops
 from regressgate.model.errors import RegressgateError, suggest
@@ -339,6 +339,8 @@ class Captures:
         each_alpha = row_alpha(table, alpha, sum(map(needs_test, wholes)))
         is_offset = table.has_grown and design.surely_fell(table.total.quantity)
         found = with_work(table, time_findings(table, design, alpha, each_alpha), is_offset=is_offset)
+        if self._footing.head[0].ops_are_functions and self._has_totals:
+            found = as_functions(found, rules)
         found = [each for each in found if each.kind != "sum" or each.threshold != math.inf]
         sums = {finding.name for finding in found if finding.kind == "sum"}
         judged = [judged_figure(figure, design, each_alpha) for figure in wholes]

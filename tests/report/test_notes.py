@@ -37,6 +37,7 @@ NOTES = [
     *(n.UnmarkedFile("configs/a.yaml"), n.UncollectedTests("test_a.py", "It broke.\nTraceback")),
     *(n.IgnoredTests("test_a.py"), n.OrphanedBaselines(("baselines/old.json",))),
     *(n.NotSelected(tuple("abcdefg")), n.SameLibraries(("uv.lock",)), n.BaseMovedOn("main", 2)),
+    n.FunctionsSlower(("a.py(index)",)),
 ]
 
 

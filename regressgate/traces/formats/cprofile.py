@@ -38,7 +38,7 @@ def stats_profile(
     )
     timed = any(op.self_time for op in ops)
     gaps = () if timed else ("The profile holds no timed call. Enable the profiler before the code runs.",)
-    return Profile("cprofile", ops, total=sum(op.self_time for op in ops), gaps=gaps)
+    return Profile("cprofile", ops, total=sum(op.self_time for op in ops), gaps=gaps, ops_are_functions=True)
 
 
 def stable_names(functions: Iterable[Function], root: Path | None = None) -> dict[Function, str]:
