@@ -26,7 +26,8 @@ def scratch_folder(parent: str | None = None) -> Iterator[Path]:
 
 
 def _remove_abandoned(own: Path) -> None:
-    for folder in own.parent.glob(f"{_PREFIX}*"):
+    places = {own.parent, Path(tempfile.gettempdir()).resolve()}
+    for folder in (folder for place in places for folder in place.glob(f"{_PREFIX}*")):
         with contextlib.suppress(Timeout, OSError):
             is_ours = os.lstat(folder).st_uid == own.stat().st_uid and not folder.is_symlink()
             if is_ours and folder != own and (folder / _MARK).exists():

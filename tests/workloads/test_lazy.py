@@ -11,9 +11,14 @@ import pytest
 import torch
 
 from regressgate.workloads.python import lazy
+from regressgate.workloads.python.function import FunctionSubject
 from regressgate.workloads.python.lazy import EndlessIteratorError, Finisher
 
 Pair = collections.namedtuple("Pair", "first second")
+
+
+def timed(function):
+    return FunctionSubject(function, None, Finisher()).call
 
 
 async def later():
@@ -39,6 +44,7 @@ def in_a_pool():
     pool = ThreadPool(1)
     result = pool.map_async(int, "12")
     pool.close()
+    pool.join()
     return result
 
 
@@ -71,7 +77,7 @@ def test_a_lazy_part_is_finished_wherever_it_lies_in_every_call(make):
         (lambda: (make() for _ in range(2)), [[1, 2], [1, 2]]),
     ]
     for function, expected in shapes:
-        call = Finisher().finishing(function)
+        call = timed(function)
         assert [call(), call()] == [expected, expected]
 
 
@@ -84,27 +90,28 @@ def test_an_array_that_is_still_computing_is_waited_for_even_if_it_is_kept():
             return self
 
     state = Array()
-    call = Finisher().finishing(lambda: {"loss": state})
+    call = timed(lambda: {"loss": state})
     assert [call(), call(), state.waits] == [{"loss": state}, {"loss": state}, 2]
 
 
 @pytest.mark.parametrize("wrap", [lambda kept: kept, lambda kept: (0, kept), lambda kept: {"a": [kept]}])
 @pytest.mark.parametrize("make", [lambda: iter("ab"), lambda: (letter for letter in "ab")])
 def test_an_iterator_that_the_workload_keeps_is_not_consumed_and_a_note_says_so(make, wrap):
-    kept, finisher = make(), Finisher()
-    finisher.finishing(lambda: wrap(kept))()
-    assert (list(kept), len(finisher.notes())) == (["a", "b"], 1)
+    kept = make()
+    subject = FunctionSubject(lambda: wrap(kept), None, Finisher())
+    subject.call()
+    assert (list(kept), lazy._KEPT in subject.notes()) == (["a", "b"], True)
 
 
 def test_nor_is_one_in_a_container_that_it_keeps_nor_any_file():
     state = {"batches": iter("ab")}
-    kept, file = Finisher().finishing(lambda: (state, io.StringIO("text")))()
+    kept, file = timed(lambda: (state, io.StringIO("text")))()
     assert (kept is state, list(state["batches"]), file.read()) == (True, ["a", "b"], "text")
 
 
 def test_a_result_that_starts_empty_is_searched_again():
     sizes = iter([0, 1])
-    call = Finisher().finishing(lambda: [iter("a") for _ in range(next(sizes))])
+    call = timed(lambda: [iter("a") for _ in range(next(sizes))])
     assert [call(), call()] == [[], [["a"]]]
 
 
@@ -116,12 +123,12 @@ def test_an_endless_iterator_is_an_error_and_a_long_one_of_known_length_is_not(m
     monkeypatch.setattr(lazy, "MOST_ITEMS", 100)
     for function in (itertools.count, forever):
         with pytest.raises(EndlessIteratorError):
-            Finisher().finishing(function)()
-    assert len(Finisher().finishing(lambda: iter(range(500)))()) == 500
+            timed(function)()
+    assert len(timed(lambda: iter(range(500)))()) == 500
 
 
 def test_a_coroutine_is_awaited_from_inside_a_running_loop():
     async def test():
-        return Finisher().finishing(later)(), await later()
+        return timed(later)(), await later()
 
     assert asyncio.run(test()) == ([1, 2], [1, 2])

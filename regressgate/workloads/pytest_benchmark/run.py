@@ -112,8 +112,8 @@ class BenchmarkSubject(Subject):
         setup: Callable[[], Any] | None = None,
         teardown: Callable[..., object] | None = None,
     ) -> None:
-        self._setup, self._teardown, self._finisher = setup, teardown, Finisher()
-        self._target = self._finisher.finishing(lambda: target(*self._args, **self._kwargs))
+        self._target, self._setup, self._teardown = target, setup, teardown
+        self._finisher = Finisher()
         self._given = self._args, self._kwargs = args, kwargs or {}
         self._round: Literal["none", "ready", "spent"] = "none"
         if setup or teardown:
@@ -121,7 +121,8 @@ class BenchmarkSubject(Subject):
 
     def call(self) -> object:
         self._round = "spent"
-        return self._target()
+        box = [self._target(*self._args, **self._kwargs)]
+        return box[0] if type(box[0]) is self._finisher.plain else self._finisher.finish(box)
 
     def notes(self) -> tuple[str, ...]:
         return self._finisher.notes()

@@ -24,12 +24,13 @@ class FunctionSubject(Subject):
     def __init__(
         self, function: Callable[[], object], reset: Callable[[], object] | None, finisher: Finisher
     ) -> None:
-        self._function, self._finisher = finisher.finishing(function), finisher
+        self._function, self._finisher = function, finisher
         self._ended_children = _ended_children()
-        self.reset = None if reset is None else finisher.finishing(reset)
+        self.reset = None if reset is None else lambda: finisher.finish_untimed([reset()])
 
     def call(self) -> object:
-        return self._function()
+        box = [self._function()]
+        return box[0] if type(box[0]) is self._finisher.plain else self._finisher.finish(box)
 
     def notes(self) -> tuple[str, ...]:
         has_children = has_live_children() or _ended_children() != self._ended_children

@@ -4,7 +4,7 @@ import io
 import itertools
 import operator
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from functools import cache
 from typing import Any
 
@@ -17,7 +17,7 @@ _CONTAINERS = (tuple, list, dict)
 _WAITS = {
     ("concurrent.futures._base", "Future"): "result",
     ("multiprocessing.pool", "ApplyResult"): "get",
-    ("torch._C", "Future"): "wait",
+    ("torch", "Future"): "wait",
 }
 _KEPT = (
     "Its result holds an iterator that it also keeps, so that was not run. "
@@ -44,26 +44,25 @@ class Finisher:
     """One event loop serves a workload's set-up and all its iterations."""
 
     def __init__(self) -> None:
+        # Callers skip a result of this type, which held nothing lazy. Even a call would show in a short time.
+        self.plain: type = type(None)
         self._saw_kept = False
         self._loop: Any = None
         self._finished = 0
 
-    def finishing(self, function: Callable[[], object]) -> Callable[[], object]:
-        """`function`, with each lazy part of its result replaced by what that gives."""
-        plain: type = type(None)
+    def finish(self, box: list[object]) -> object:
+        """The timed call's result, with each lazy part replaced by what that gives.
 
-        def call() -> object:
-            nonlocal plain
-            box = [function()]
-            if type(box[0]) is plain:  # it held nothing lazy before, and a search would show in the time
-                return box[0]
-            before = self._finished
-            result = self._finish(box, 0, _DEPTH)
-            if before == self._finished and not (isinstance(result, _CONTAINERS) and not result):
-                plain = type(result)
-            return result
+        It comes alone in a list, and the caller keeps no other reference: one would make it look kept.
+        """
+        before = self._finished
+        result = self.finish_untimed(box)
+        if before == self._finished and not (isinstance(result, _CONTAINERS) and not result):
+            self.plain = type(result)
+        return result
 
-        return call
+    def finish_untimed(self, box: list[object]) -> object:
+        return self._finish(box, 0, _DEPTH)
 
     def notes(self) -> tuple[str, ...]:
         return (_KEPT,) if self._saw_kept else ()
@@ -84,12 +83,13 @@ class Finisher:
     def _finish(self, container: Any, key: object, depth: int) -> object:
         """What anything else refers to is the workload's own. It may be waited for, but is never consumed."""
         is_kept = _references(container, key) > _UNSHARED
-        value: Any = container[key]
-        if not (depth and _may_be_lazy(type(value))):
+        value = container[key]
+        kind: type = type(value)
+        if not (depth and _may_be_lazy(kind)):
             return value
         if isinstance(value, _CONTAINERS):
             return value if is_kept else self._finish_parts(value, depth - 1)
-        if method := _wait_method(type(value)):
+        if method := _wait_method(kind):
             box = [getattr(value, method)()]
         elif isinstance(value, Awaitable) and (not is_kept or hasattr(value, "get_loop")):
             box = [self.wait(value)]
