@@ -14,7 +14,7 @@ from regressgate.compare.ops import (
     time_findings,
     with_work,
 )
-from regressgate.compare.work import can_compare, output_difference, tolerance_of
+from regressgate.compare.work import can_compare, is_small, output_difference, tolerance_of
 from regressgate.model import notes
 from regressgate.model.metric import TIME, Metric
 from regressgate.model.report import FAILURES
@@ -24,6 +24,8 @@ from regressgate.model.workload import Rules
 from regressgate.stats.decisions import SLACK
 from regressgate.stats.estimates import BUILD_ALPHA
 from regressgate.stats.stopping import Status
+
+_PROCESSES_FOR_A_SMALL_OUTPUT = 8  # a coin then gives each side a face of its own once in 30,000 runs
 
 
 def judge(
@@ -68,6 +70,8 @@ def judge(
     elif difference:
         judgement = replace(judgement, verdict="wrong-output", reason=difference)
         status = _status(judgement, may_be_offset=False, is_offset=is_offset)
+        if is_small(base.output or ()) and len(head.samples) < _PROCESSES_FOR_A_SMALL_OUTPUT:
+            status = replace(status, inconclusive=True)
     return replace(judgement, status=status)
 
 
@@ -134,9 +138,9 @@ def _assembled(
 ) -> tuple[Judgement, notes.OutputDiffers | None]:
     """A judgement that still lacks its verdict, and how the outputs differ."""
     rules = table.rules
-    outputs = head.unsteady or (head.output,)  # an output that has become unsteady has changed
+    outputs = head.unsteady or (head.output,)  # an unsteady one has changed only if none of them is base's
     has_output = bool(rules.output) and can_compare(base.output, outputs[0])
-    differences = (output_difference(base.output or (), each or (), tolerance_of(rules)) for each in outputs)
+    differences = [output_difference(base.output or (), each or (), tolerance_of(rules)) for each in outputs]
     has_memory = any(finding.metric.category == "memory" for finding in findings)
     compared = {"time": table.is_timed, "work": table.has_work, "memory": has_memory, "output": has_output}
     judgement = Judgement(
@@ -146,7 +150,7 @@ def _assembled(
         compared=tuple(name for name, was_compared in compared.items() if was_compared),
         totals=(process_totals(base.samples, TIME), process_totals(head.samples, TIME)),
     )
-    return judgement, next(filter(None, differences), None) if has_output else None
+    return judgement, differences[0] if has_output and all(differences) else None
 
 
 def _unknown_ops(table: OpTable, findings: Sequence[Finding]) -> Iterator[notes.Note]:

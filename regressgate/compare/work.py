@@ -1,6 +1,7 @@
 """How each op's work and the result changed. These are exact, so they need no test."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
@@ -13,6 +14,11 @@ from regressgate.model.workload import Rules, Tolerance
 
 _FIELDS = {CALLS: "calls", FLOPS: "flops", ELEMENTS: "elements", ALLOCATED: "allocated_bytes"}  # of OpWork
 _WORK = (CALLS, FLOPS, ELEMENTS)
+
+# Eight steps of each type's rounding, and for float8 two.
+_COARSE = {"float16": Tolerance(2**-7), "bfloat16": Tolerance(2**-4), "float8": Tolerance(2**-1)}
+_NUMBER = re.compile(r"\d+(?=[^'\[\]]*'\])")  # inside a key that is text
+_FEW_VALUES = 64
 
 
 @dataclass(frozen=True)
@@ -125,13 +131,34 @@ def can_compare(base: Output | None, head: Output | None) -> bool:
 
 def output_difference(base: Output, head: Output, tolerance: Tolerance) -> OutputDiffers | None:
     """The first difference, or None if there is none."""
-    old, new = ({array.path: array for array in side} for side in (base, head))
+    old, new = ({array.path: array for array in side} for side in (base, _renumbered(head, base)))
     for path in old | new:
         if path not in old or path not in new:
             return OutputDiffers(path, "new" if path in new else "gone")
         if found := _array_difference(old[path], new[path], tolerance):
             return found
     return None
+
+
+def _renumbered(head: Output, base: Output) -> Output:
+    """Head's parts under base's names, where only numbers in their keys differ, as an exporter's do."""
+
+    def by_number(side: Output) -> list[Array]:
+        return sorted(side, key=lambda part: (_NUMBER.sub("", part.path), _padded(part.path)))
+
+    old, new = by_number(base), by_number(head)
+    if [_NUMBER.sub("", part.path) for part in old] != [_NUMBER.sub("", part.path) for part in new]:
+        return head
+    return tuple(replace(part, path=twin.path) for part, twin in zip(new, old, strict=True))
+
+
+def _padded(path: str) -> str:
+    return _NUMBER.sub(lambda number: number[0].zfill(20), path)
+
+
+def is_small(output: Output) -> bool:
+    """True if it has so few values that unseeded ones may agree by luck."""
+    return 0 < sum(math.prod(array.shape) for array in output if array.values) <= _FEW_VALUES
 
 
 def _array_difference(base: Array, head: Array, tolerance: Tolerance) -> OutputDiffers | None:
@@ -143,6 +170,8 @@ def _array_difference(base: Array, head: Array, tolerance: Tolerance) -> OutputD
         return OutputDiffers(base.path, "non-finite", base.non_finite, head.non_finite)
     if "int" in base.dtype and tolerance == Tolerance():  # rounding cannot explain a different index
         tolerance = Tolerance(0, 0)
+    elif tolerance == Tolerance():
+        tolerance = next((own for name, own in _COARSE.items() if base.dtype.startswith(name)), tolerance)
     # A value near zero comes from cancelling large ones, so its error scales with the whole array.
     scale = base.mean_abs or 0.0
     for old, new in zip(base.values, head.values, strict=False):

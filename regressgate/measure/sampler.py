@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import psutil
 
-from regressgate.compare.work import agreed_work, output_difference, tolerance_of
+from regressgate.compare.work import agreed_work, is_small, output_difference, tolerance_of
 from regressgate.measure.machine import choose_cores, pin, usable_cores
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.session import PASSES, MachineSpeed, Pace, Pass, Session, blaming
@@ -75,7 +75,7 @@ class Sampler:
         side = self.sides[index]
         with self._blaming(index):
             worker = stack.enter_context(self._workers.start(side))
-            with_output = examine and bool(side.workload.output)
+            with_output = bool(side.workload.output) and (examine or self.taken[index].has_small_output)
             session = Session(worker, side.workload, examine=examine, with_output=with_output)
             if not self.taken[index].samples:
                 self.taken[index].origins = session.origins()
@@ -151,6 +151,10 @@ class Samples:
         self._op_time = TIME
         self._ops_are_functions = False
         self._import_seconds: Mapping[str, float] = {}
+
+    @property
+    def has_small_output(self) -> bool:
+        return any(map(is_small, self._outputs[:1]))
 
     def add(self, session: Session, sample: Sample, pace: Pace) -> None:
         self.samples.append(sample)

@@ -1,6 +1,7 @@
 """Each rule that needs no statistics, just inside and just outside its limit."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,8 @@ from regressgate.model.profile import Profile
 from regressgate.model.sample import Evidence
 from regressgate.model.work import Array, OpWork, Work
 from regressgate.model.workload import OpRule, Rules, Tolerance
-from tests.compare.exact import judged
+from regressgate.worker.digest import digest
+from tests.compare.exact import judged, runs
 from tests.compare.synthetic import MIB, blamed, sample_of
 
 KIB = 1 << 10
@@ -116,6 +118,60 @@ def test_integers_are_exact_unless_a_tolerance_is_set_and_a_lost_part_differs():
     assert not output_difference(base, head, Tolerance(rtol=0.01))
     assert output_difference(base, (), Tolerance()) == OutputDiffers("[0]", "gone")
     assert (can_compare(base, ()), can_compare(base, None), can_compare(None, base)) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "within", "beyond"),
+    [
+        ("float32", 1.00009, 1.0002),
+        ("float16", 1.007, 1.009),
+        ("bfloat16", 1.06, 1.07),
+        ("float8_e5m2", 1.25, 1.75),
+    ],
+)
+def test_the_default_tolerance_follows_the_dtype_and_a_stated_one_does_not(dtype, within, beyond):
+    base, near, far = ((Array("", dtype, (1,), (value,)),) for value in (1.0, within, beyond))
+    assert [bool(output_difference(base, head, Tolerance())) for head in (near, far)] == [False, True]
+    assert output_difference(base, near, Tolerance(rtol=1e-5))
+
+
+def named(**values):
+    return digest({name.replace("_", "::"): value for name, value in values.items()}, Path())
+
+
+def test_outputs_that_were_only_renumbered_are_paired_in_the_order_of_their_numbers():
+    base = named(onnx_Add99=1.0, onnx_Add101=2.0, logits=3.0)
+    assert output_difference(base, named(onnx_Add101=1.0, onnx_Add103=2.0, logits=3.0), Tolerance()) is None
+    for head, aspect in (
+        (named(onnx_Add101=2.0, onnx_Add103=1.0, logits=3.0), "value"),
+        (named(onnx_Add99=1.0, onnx_Add101=2.0, scores=3.0), "gone"),
+        (named(onnx_Add99=1.0, logits=3.0), "gone"),
+    ):
+        assert output_difference(base, head, Tolerance()).aspect == aspect
+
+
+def giving(count, *values):
+    outputs = tuple(digest(value, Path()) for value in values)
+    steady = len(values) == 1
+    return Evidence(
+        runs(count, a=1), output=outputs[0] if steady else None, unsteady=() if steady else outputs
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "base", "head", "verdict", "goes_on"),
+    [
+        (4, [0], [1], "wrong-output", True),
+        (8, [0], [1], "wrong-output", False),
+        (4, [[0] * 100], [[1] * 100], "wrong-output", False),
+        (4, [0], [1, 0], "pass", False),
+        (8, [0], [1, 2], "wrong-output", False),
+        (4, [0, 1], [1], "pass", False),
+    ],
+)
+def test_a_small_output_that_may_differ_by_luck_takes_more_processes(count, base, head, verdict, goes_on):
+    found, status = judged(giving(count, *base), giving(count, *head))
+    assert (found.verdict, status.inconclusive) == (verdict, goes_on)
 
 
 def counted(**calls):
