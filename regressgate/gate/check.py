@@ -108,7 +108,7 @@ def _with_base(report: Report, context: RunContext, catalog: Catalog, selected: 
             with contextlib.suppress(WorkloadError):
                 if workload.build:
                     context.sides.base(workload, commit)
-        edits = describe_edits(project, context.sides.base_project(commit))
+        edits = describe_edits(project, context.sides.base_project(commit), context.sides.checkout(commit))
         return replace(report, base_commit=commit, edits=edits)
     if not any(baseline_path(project.baselines, workload.id).exists() for workload in catalog.workloads):
         error = f"There is no baseline in {project.shown(project.baselines)}/."

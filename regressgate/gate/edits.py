@@ -9,13 +9,15 @@ from typing import Any
 
 import msgspec
 
+from regressgate.config.discovery.benchmark_source import benchmark_source, function_source
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import SETTINGS_FILES, Project, gate_settings
 from regressgate.gate.update import baseline_id
 from regressgate.git.checkout import check_out, copy_out
-from regressgate.git.commands import blobs_at, find_top, git
+from regressgate.git.commands import blobs_at, find_top, former_folder, git
 from regressgate.measure.sides import project_on_base
+from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import RegressgateError
 from regressgate.model.report import Report
 from regressgate.model.workload import Rules, Settings, Workload
@@ -32,12 +34,12 @@ _WORKFLOWS = (".github/workflows", ".github/actions", ".gitea/workflows", ".gitl
 _Phrase = tuple[str, str]  # a phrase, and the id of a workload that it is true of
 
 
-def describe_edits(project: Project, base: Project) -> tuple[str, ...]:
+def describe_edits(project: Project, base: Project, base_top: Path) -> tuple[str, ...]:
     """One sentence for each kind of edit to the list of workloads, their settings and their baselines,
     and one for each edited setting or workflow of the gate. `base` is from `project_on_base`."""
     catalog = load_workloads(project)
     ours = _by_id(catalog)
-    sentences = list(_workflow_edits(project.root, base.root))
+    sentences = list(_workflow_edits(project.root, base_top))
     try:
         sentences += _setting_edits(project.root, base.root)
     except RegressgateError as error:
@@ -54,6 +56,7 @@ def describe_edits(project: Project, base: Project) -> tuple[str, ...]:
     grouped: dict[str, list[str]] = {}
     for phrase, workload_id in (
         *_workload_edits(ours, theirs),
+        *_benchmark_edits(ours, theirs, project, base),
         *_file_edits(project.baselines, base.baselines, sorted({*ours, *theirs})),
     ):
         grouped.setdefault(phrase, []).append(workload_id)
@@ -73,14 +76,16 @@ def add_edits(report: Report, project: Project, commit: str) -> Report:
             files = [path for path in tracked if any(map((copy / path).is_relative_to, places))]
             copy_out(top, commit, copy, files)
 
-        root = copy / project.root.relative_to(top)
+        root = copy / former_folder(top, commit, project.root.relative_to(top))
         copy_places(*(root / name for name in SETTINGS_FILES), *(copy / name for name in _WORKFLOWS))
         base, _ = project_on_base(project, root)  # `describe_edits` tells of settings that cannot be read
-        copy_places(base.configs, base.baselines)
+        modules = {(each.factory or "").partition(":")[0] for each in load_workloads(project).workloads}
+        files = (folder / f"{name.replace('.', '/')}.py" for name in modules for folder in base.import_paths)
+        copy_places(base.configs, base.baselines, *files)
         had_tests = any("::" in baseline_id(path) for path in baseline_files(base.baselines))
         if had_tests or base.search.chosen or load_workloads(project).suite.workloads:
             check_out(top, commit, copy)  # listing tests takes all of the code
-        edits = describe_edits(project, base)
+        edits = describe_edits(project, base, copy)
     return replace(report, edits=edits, notes=report.notes if edits else (*report.notes, NO_EDITS))
 
 
@@ -93,11 +98,10 @@ def _setting_edits(root: Path, base_root: Path) -> Iterator[str]:
             yield f"Changes {what} from {before} to {after}."
 
 
-def _workflow_edits(root: Path, base_root: Path) -> Iterator[str]:
+def _workflow_edits(root: Path, base_top: Path) -> Iterator[str]:
     """Any line of a workflow that runs the gate can loosen it, so none is singled out."""
     top = find_top(root) or root
-    depth = len(root.relative_to(top).parts)
-    old, new = _workflows((base_root, *base_root.parents)[depth]), _workflows(top)
+    old, new = _workflows(base_top), _workflows(top)
     for name in sorted(old.keys() | new.keys()):
         before, after = old.get(name, b""), new.get(name, b"")
         if before != after and b"regressgate" in (before + after).lower():
@@ -138,6 +142,23 @@ def _workload_edits(ours: Mapping[str, Workload], theirs: Mapping[str, Workload]
                 yield f"Changes `{'.'.join(key)}` from {before} to {after} for", name
         if [*theirs[name].ops] != [*workload.ops] and theirs[name].ops == workload.ops:
             yield "Reorders the `ops` rules of", name
+
+
+def _benchmark_edits(
+    ours: Mapping[str, Workload], theirs: Mapping[str, Workload], project: Project, base: Project
+) -> Iterator[_Phrase]:
+    for name in filter(theirs.__contains__, ours):
+        old, new = _benchmark_of(theirs[name], base), _benchmark_of(ours[name], project)
+        if old and new and old != new:
+            yield f"Edits the {'factory' if ours[name].factory else 'benchmark'} of", name
+
+
+def _benchmark_of(workload: Workload, project: Project) -> str | None:
+    if workload.kind == BENCHMARK_KIND:
+        return benchmark_source(project.root / workload.file, workload.id)
+    module, _, function = (workload.factory or "").partition(":")
+    files = (folder / f"{module.replace('.', '/')}.py" for folder in project.import_paths)
+    return next((function_source(file, function) for file in files if file.is_file()), None)
 
 
 def _settings(workload: Workload) -> dict[tuple[str, ...], Any]:

@@ -9,7 +9,7 @@ from regressgate.causes.rank import Seen, explain
 from regressgate.causes.wording import describe
 from regressgate.compare.findings import Judgement
 from regressgate.gate.context import RunContext
-from regressgate.gate.plan import Plan, Stored
+from regressgate.gate.plan import Paired, Plan, Stored
 from regressgate.gate.publish import make_folder
 from regressgate.measure.code import find_exact_commit
 from regressgate.model import notes
@@ -38,17 +38,19 @@ def _explained(
 ) -> Comparison:
     workload, sides = plan.workload, context.sides
     commit, work = _stored_base(context, plan) if isinstance(plan, Stored) else (judgement.base_commit, None)
+    on_base, on_head = (plan.on_base, plan.on_head) if isinstance(plan, Paired) else (None, None)
     base: DetailedCapture | None = None
     try:
         if commit:
             # With its work too, or head would be an iteration ahead, and a cache that grows would differ.
-            side = sides.base(workload, commit)
+            side = sides.base(on_base or workload, commit)
             base = capture_in_detail(context.workers, side, scratch / "base", with_work=bool(work))
         else:
             comparison = noted(comparison, notes.BaseNotCaptured())
     except RegressgateError as error:
         comparison = noted(comparison, notes.BaseNotCaptured(error))
-    head = capture_in_detail(context.workers, sides.head(workload), scratch / "head", with_work=bool(work))
+    side = sides.head(on_head or workload)
+    head = capture_in_detail(context.workers, side, scratch / "head", with_work=bool(work))
     before = Seen(base.captures, base.sources, work) if base else Seen(work=work)
     causes = tuple(map(describe, explain(judgement, before, Seen(head.captures, head.sources, head.work))))
     traces: list[str | None] = [None, None]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from regressgate.compare.findings import Judgement
 from regressgate.config.definition import definition_changes, definition_of
+from regressgate.config.discovery.benchmark_source import benchmark_source
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import load_workloads
 from regressgate.config.project import Project
@@ -19,11 +20,13 @@ from regressgate.measure.code import (
 )
 from regressgate.measure.machine import this_machine
 from regressgate.model import notes
-from regressgate.model.benchmark import BENCHMARK_KIND
+from regressgate.model.benchmark import BENCHMARK_KIND, BenchmarkParams
 from regressgate.model.errors import RegressgateError, WorkloadError
 from regressgate.model.sample import Baseline, Record
 from regressgate.model.workload import Workload
 from regressgate.store.baselines import baseline_digest, baseline_path, load_baseline
+
+_ENTRY_KEYS = ("factory", "params", "backend", "run", "trace", "build", "data")  # that name a side's own code
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Paired:
     base: Project | None = None  # in the commit's checkout; None when the commit is a baseline's code
     output_may_differ: bool = False
     caveats: tuple[notes.Note, ...] = ()
+    on_base: Workload | None = None  # what a side runs in place of `workload`
+    on_head: Workload | None = None
+    is_alike: bool = True  # False when the sides may have been given different work
+    otherwise: "Paired | HeadOnly | None" = None  # for when a side cannot run what is not its own
 
 
 @dataclass(frozen=True)
@@ -72,25 +79,79 @@ Plan = Paired | Stored | HeadOnly | Done
 
 def plan_against_commit(context: RunContext, workloads: Sequence[Workload], commit: str) -> list[Plan]:
     base = context.sides.base_project(commit)
-    new = _absent_on_base(context, workloads, commit)
+    try:
+        catalog = load_workloads(context.sides.base_project(commit, strictly=True))
+    except RegressgateError:  # then nothing shows that a workload is new, so each is tried
+        catalog = None
+    theirs = {workload.id: workload for workload in catalog.workloads} if catalog else {}
+    ours = {workload.id for workload in load_workloads(context.project).workloads}
+    gone = [workload for name, workload in theirs.items() if name not in ours]
     plans: list[Plan] = []
     for workload in workloads:
-        if workload.id in new or stands_in(workload):
-            plans.append(HeadOnly(workload, notes.NotOnBase(workload.kind == BENCHMARK_KIND)))
-        else:  # a change that updates the baseline vouches for its output
-            old, now = (baseline_digest(side.baselines, workload.id) for side in (base, context.project))
-            plans.append(Paired(workload, commit, base, output_may_differ=now not in (None, old)))
+        # A change that updates the baseline vouches for its output.
+        old, now = (baseline_digest(side.baselines, workload.id) for side in (base, context.project))
+        plan = Paired(workload, commit, base, output_may_differ=now not in (None, old))
+        new = HeadOnly(workload, notes.NotOnBase(workload.kind == BENCHMARK_KIND))
+        is_absent = catalog and workload.id not in theirs and not catalog.suite.may_hide(workload.id)
+        if stands_in(workload):
+            plans.append(new)
+        elif is_absent:
+            plans.append(_as_renamed(plan, gone, context.project, new))
+        elif workload.kind == BENCHMARK_KIND:
+            plans.append(_with_same_test(plan, base, context.project))
+        else:
+            plans.append(replace(plan, otherwise=_with_bases_entry(plan, theirs.get(workload.id))))
     return plans
 
 
-def _absent_on_base(context: RunContext, workloads: Sequence[Workload], commit: str) -> set[str]:
-    """Their ids. When base's files cannot be read nothing shows that a workload is new, so each is tried."""
-    try:
-        catalog = load_workloads(context.sides.base_project(commit, strictly=True))
-    except RegressgateError:
-        return set()
-    ids = {workload.id for workload in workloads} - {workload.id for workload in catalog.workloads}
-    return {each for each in ids if not catalog.suite.may_hide(each)}
+def _as_renamed(plan: Paired, gone: Sequence[Workload], head: Project, new: HeadOnly) -> Plan:
+    """One that takes the place of another of its kind is tried on base, and is new if it cannot run there."""
+    workload, is_test = plan.workload, plan.workload.kind == BENCHMARK_KIND
+    alike = [old for old in gone if old.kind == workload.kind and (old.file == workload.file or not is_test)]
+    source = benchmark_source(head.root / workload.file, workload.id) if is_test else None
+    if not alike or (is_test and not source):
+        return new
+    plan = replace(plan, output_may_differ=True, caveats=(notes.OtherDefinition("head's", is_test),))
+    if is_test:
+        return replace(plan, on_base=replace(workload, params=BenchmarkParams(source=source)), otherwise=new)
+    same_entry = (old for old in alike if (old.factory, old.run) == (workload.factory, workload.run))
+    return replace(plan, otherwise=_with_bases_entry(plan, next(same_entry, None), new) or new)
+
+
+def _with_same_test(plan: Paired, base: Project, head: Project) -> Paired:
+    """An edited benchmark: head's on both sides, or else base's, or else each side's own."""
+    test = plan.workload
+    old, new = (benchmark_source(side.root / test.file, test.id) for side in (base, head))
+    if old is None or new is None or old == new:
+        return plan
+
+    def running(source: str) -> Workload:
+        return replace(test, params=BenchmarkParams(source=source))
+
+    own = replace(plan, output_may_differ=True, is_alike=False, caveats=(notes.OtherDefinition("own", True),))
+    bases = replace(plan, on_head=running(old), caveats=(notes.OtherDefinition("base's", True),))
+    heads = replace(plan, on_base=running(new), caveats=(notes.OtherDefinition("head's", True),))
+    return replace(heads, otherwise=replace(bases, otherwise=own))
+
+
+def _with_bases_entry(plan: Paired, old: Workload | None, last: HeadOnly | None = None) -> Paired | None:
+    """Base runs its own factory or command: with head's values of its params, or else with its own."""
+    workload = plan.workload
+    if old is None or old.kind != workload.kind:
+        return None
+    own = replace(workload, **{key: getattr(old, key) for key in _ENTRY_KEYS})
+    if own == workload:
+        return None
+    plan = replace(plan, on_base=own, output_may_differ=True, caveats=(notes.OtherDefinition("own"),))
+    plan = replace(plan, is_alike=own.params == workload.params, otherwise=last)
+    if not isinstance(own.params, dict):
+        return plan
+    same_values = replace(own, params={key: workload.params.get(key, v) for key, v in own.params.items()})
+    if same_values == own:
+        return replace(plan, is_alike=True)
+    if same_values == workload:  # that has been tried
+        return plan
+    return replace(plan, on_base=same_values, is_alike=True, otherwise=plan)
 
 
 def plan_against_baseline(context: RunContext, workload: Workload, *, side_by_side: bool) -> Plan:

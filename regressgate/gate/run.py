@@ -20,40 +20,56 @@ PROCESSES_PER_RUN = 2
 
 
 def run_plans(context: RunContext, plans: Sequence[Plan]) -> Iterator[tuple[Plan, Judgement]]:
-    """Each as its verdict becomes clear. Those that need several runs take turns under new fork servers."""
+    """Each verdict as it becomes clear, with the plan that gave it.
+
+    Those that need several runs take turns under new fork servers.
+    """
     waiting = {plan.workload.id: (plan, _runs(context, plan)) for plan in plans}
     while waiting:
         for plan, runs in list(waiting.values()):
             context.done = 1 - len(waiting) / len(plans)
             try:
-                judgement = next(runs)
+                outcome = next(runs)
             except RegressgateError as error:
-                judgement = Judgement.of_error(error)
-            if judgement:
+                outcome = plan, Judgement.of_error(error)
+            if outcome:
                 del waiting[plan.workload.id]
-                yield plan, judgement
+                yield outcome
         if waiting:
             context.workers.renew_fork_servers()
 
 
-def _runs(context: RunContext, plan: Plan) -> Iterator[Judgement | None]:
-    """None after each run that needs another, then the judgement."""
+def _runs(context: RunContext, plan: Plan) -> Iterator[tuple[Plan, Judgement] | None]:
+    """None after each run that needs another, then the outcome."""
     match plan:
         case Done():
-            yield plan.judgement
+            yield plan, plan.judgement
         case HeadOnly():
-            yield _head_only(context, plan)
+            yield plan, _head_only(context, plan)
         case Stored():
-            yield from _StoredRuns(context, plan).runs()
+            yield from (judgement and (plan, judgement) for judgement in _StoredRuns(context, plan).runs())
         case Paired():
             try:
                 judgement = _paired(context, plan)
             except RegressgateError as error:
+                if instead := _next_plan(plan, error):
+                    yield from _runs(context, instead)
+                    return
                 judgement = replace(Judgement.of_error(error), base_commit=plan.commit)
-                # Base's tests could not be listed if its module imports only once it is built.
-                if plan.base and isinstance(error, NoSuchTestError) and error.side == "base":
-                    judgement = _head_only(context, HeadOnly(plan.workload, notes.NotOnBase(is_test=True)))
-            yield judgement.noted(*plan.caveats)
+            if not plan.is_alike and judgement.verdict in ("pass", "improved"):
+                judgement = replace(judgement, verdict="inconclusive", reason=notes.NotAlike())
+            yield plan, judgement.noted(*plan.caveats)
+
+
+def _next_plan(plan: Paired, error: RegressgateError) -> Plan | None:
+    """What to try when the side that failed was running the other's definition."""
+    side = error.side if isinstance(error, WorkloadError) else None
+    if plan.otherwise and (side == "base" or (side and plan.on_head)):
+        return plan.otherwise
+    # Base's tests could not be listed if its module imports only once it is built.
+    if plan.base and isinstance(error, NoSuchTestError) and side == "base":
+        return HeadOnly(plan.workload, notes.NotOnBase(is_test=True))
+    return None
 
 
 def _head_only(context: RunContext, plan: HeadOnly) -> Judgement:
@@ -65,8 +81,8 @@ def _head_only(context: RunContext, plan: HeadOnly) -> Judgement:
 
 def _paired(context: RunContext, plan: Paired) -> Judgement:
     context.say(f"{plan.workload.id}: preparing base")
-    sides = [context.sides.base(plan.workload, plan.commit), context.sides.head(plan.workload)]
-    sampler = Sampler(context.workers, sides)
+    base = context.sides.base(plan.on_base or plan.workload, plan.commit)
+    sampler = Sampler(context.workers, [base, context.sides.head(plan.on_head or plan.workload)])
     judgement = judge_pairs(context, sampler, output_may_differ=plan.output_may_differ)
     return replace(judgement, base_commit=plan.commit)
 

@@ -5,6 +5,7 @@ import functools
 import os
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -116,6 +117,19 @@ def is_shallow(folder: Path) -> bool:
 def changed_files(top: Path, commit: str) -> list[str]:
     """The tracked files in which the work tree differs from a commit, relative to the top."""
     return git_paths(top, "diff", "--name-only", "--no-renames", commit, "--")
+
+
+def former_folder(top: Path, commit: str, folder: Path) -> Path:
+    """Where the commit has a folder of the work tree, whose files may have been moved from another since."""
+    if git(top, "ls-tree", commit, "--", folder.as_posix()):
+        return folder
+    entries = git_paths(top, "diff", "--name-status", "--find-renames", "--diff-filter=R", commit, "--")
+    origins: Counter[Path] = Counter()
+    for old, new in zip(map(Path, entries[1::3]), map(Path, entries[2::3]), strict=True):
+        inner = new.relative_to(folder).parts if new.is_relative_to(folder) else ()
+        if inner and old.parts[-len(inner) :] == inner:
+            origins[Path(*old.parts[: -len(inner)])] += 1
+    return max(origins, key=origins.__getitem__, default=folder)
 
 
 def blobs_at(top: Path, commit: str) -> dict[str, str]:

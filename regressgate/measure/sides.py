@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from regressgate.config.project import Project, with_own_settings
 from regressgate.git.checkout import check_out, share
-from regressgate.git.commands import find_top
+from regressgate.git.commands import find_top, former_folder, git
 from regressgate.measure.processes import Side
 from regressgate.measure.scratch import scratch_folder
 from regressgate.model.errors import RegressgateError, WorkloadError
@@ -27,6 +27,7 @@ from regressgate.workloads import KINDS
 # Without -e, only the build's last line could fail it.
 _WATCHED = 'exec 3<&0 </dev/null; ( { read -r _ <&3; kill -KILL 0; } & ); exec /bin/sh -ec "$1" 3<&-'
 _CACHED_BUILDS = 8
+_LAYOUT = 2  # of a cached checkout; one of another layout is built again
 _SHORTEST_TIMEOUT_S = 3600.0  # `timeout:` is sized for an iteration, and compilers take longer
 
 
@@ -67,14 +68,14 @@ class Sides(contextlib.ExitStack):
 
     def base_project(self, commit: str, *, strictly: bool = False) -> Project:
         """`strictly` raises if its settings cannot be read."""
-        project, fault = self._project_in(self._checkout(commit))
+        project, fault = self._project_in(self.checkout(commit))
         if fault and strictly:
             raise fault
         return project
 
     def base(self, workload: Workload, commit: str) -> Side:
         if not workload.build:
-            return self._prepared(workload, self._checkout(commit))
+            return self._prepared(workload, self.checkout(commit))
         data = _data_state(workload, self.project.root)
         key = _build_key(Side(workload, self.project, self.top, python=self._base_python), commit, data)
         checkout = _cache_folder() / key
@@ -101,14 +102,15 @@ class Sides(contextlib.ExitStack):
 
     def _project_in(self, checkout: Path) -> tuple[Project, RegressgateError | None]:
         if checkout not in self._projects:
-            root = checkout / self.project.root.relative_to(self.top)
+            commit = git(checkout, "rev-parse", "HEAD")
+            root = checkout / former_folder(self.top, commit, self.project.root.relative_to(self.top))
             self._projects[checkout] = project_on_base(self.project, root)
         return self._projects[checkout]
 
     def _base_side(self, workload: Workload, checkout: Path, label: str = "base") -> Side:
         return Side(workload, self._project_in(checkout)[0], checkout, label, self.top, self._base_python)
 
-    def _checkout(self, commit: str) -> Path:
+    def checkout(self, commit: str) -> Path:
         if commit not in self._checkouts:
             checkout = self.enter_context(scratch_folder()) / self.top.name
             check_out(self.top, commit, checkout)
@@ -148,7 +150,14 @@ class Sides(contextlib.ExitStack):
 
 def _build_key(side: Side, *more: object) -> str:
     workload = side.workload
-    parts = (str(side.project.root), workload.build, sorted(workload.env.items()), side.python, *more)
+    parts = (
+        str(side.project.root),
+        workload.build,
+        sorted(workload.env.items()),
+        side.python,
+        *more,
+        _LAYOUT,
+    )
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:20]
 
 

@@ -217,3 +217,14 @@ class BaseMovedOn(Note, frozen=True):
 
 class FunctionsSlower(Note, frozen=True):
     names: tuple[str, ...]
+
+
+class OtherDefinition(Note, frozen=True):
+    """The change edits or renames the workload, and this is what the two sides ran."""
+
+    ran: Literal["head's", "base's", "own"]
+    is_test: bool = False
+
+
+class NotAlike(Note, frozen=True):
+    """Neither side could run the other's edited workload, so a pass would vouch for nothing."""

@@ -24,6 +24,7 @@ _SENTENCES: dict[type[n.Note], str] = {
     n.NoOps: "The {profiler} profiler saw no ops, so only the total is judged.",
     n.TooFewCores: "It asks for {threads} threads on {cores} cores, which adds noise.",
     n.TookTurns: "The sides took turns in memory, which adds noise.",
+    n.NotAlike: "The benchmark was edited, and the sides could not run the same one. Their work may differ.",
     n.NoBaseline: "It has no baseline yet.",
     n.OutdatedTimes: "The times for {machine} are out of date.",
     n.InputsChanged: "Its files outside git have changed since the baseline.",
@@ -40,6 +41,11 @@ _OUTPUT_CHANGES = {
     "non-finite": "had {base} NaN or infinite values and now has {head}",
     "value": "holds {head!r} where it held {base!r}",
     "mean": "has a mean size of {head:.8g} where it had {base:.8g}",
+}
+_RUNS = {
+    "head's": "Both sides ran head's.",
+    "base's": "Head's does not run on base, so both sides ran base's.",
+    "own": "Head's does not run on base, so each side ran its own.",
 }
 _REPLAY_OBSTACLES = {
     "inputs": "libraries or input files have changed",
@@ -131,6 +137,8 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
                 f"More time or calls go to {units.listed(names, 3)}, but the total has not regressed. "
                 "To gate a function by itself, give it a threshold under `ops:`."
             )
+        case n.OtherDefinition(ran, is_test):
+            return f"Its {'benchmark' if is_test else 'definition'} was edited or renamed. {_RUNS[ran]}"
         case n.BaseMovedOn(ref, commits):
             return (
                 f"{ref} has {units.counted(commits, 'commit')} that HEAD lacks, whose effect counts as this "

@@ -7,7 +7,6 @@ import venv
 
 import pytest
 
-from regressgate.model.errors import WorkloadError
 from regressgate.model.notes import BaseMovedOn, OutputDiffers, SameLibraries
 from regressgate.report.notes import text_of
 from tests.gate.projects import BENCH, DEFAULTS, EITHER_SIDE, SLOWER, leftovers, plain_project
@@ -89,8 +88,8 @@ def test_only_a_workload_that_base_lacks_is_new(scratch):
     scratch.git("add", "-A")
     scratch.declare(QUICK, w={"factory": "added:make"}, v={"factory": "added:make"})
     outcome = scratch.gate(against="HEAD")
-    assert outcome.verdicts == {"w": "error", "v": "new"}
-    assert outcome.workload("w")["reason"].startswith(str(WorkloadError().on("base")))
+    assert outcome.verdicts["v"] == "new"
+    assert "other-definition" in outcome.workload("w")["note_types"]
     assert text_of(SameLibraries(("requirements.txt",))) in outcome.report["notes"]
 
 

@@ -37,6 +37,8 @@ NOTES = [
     *(n.UnmarkedFile("configs/a.yaml"), n.UncollectedTests("test_a.py", "It broke.\nTraceback")),
     *(n.IgnoredTests("test_a.py"), n.OrphanedBaselines(("baselines/old.json",))),
     *(n.NotSelected(tuple("abcdefg")), n.SameLibraries(("uv.lock",)), n.BaseMovedOn("main", 2)),
+    *(n.OtherDefinition("head's", is_test=True), n.OtherDefinition("base's"), n.OtherDefinition("own")),
+    n.NotAlike(),
     n.FunctionsSlower(("a.py(index)",)),
 ]
 

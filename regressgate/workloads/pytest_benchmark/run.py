@@ -47,6 +47,18 @@ class _Runner(InnerPytest):
         self.problem: Problem | None = None
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> None:
+        source = self._workload.params.source
+        if source and isinstance(collector, pytest.Module):
+            collect = collector.collect
+
+            def collect_with_source() -> Any:
+                exec(compile(source, "<the other side's benchmark>", "exec"), vars(collector.obj))
+                return collect()
+
+            collector.collect = collect_with_source  # type: ignore[method-assign]
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         item = next((item for item in session.items if self.id_of(item) == self._workload.id), None)
         if item is None:

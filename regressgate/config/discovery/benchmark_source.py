@@ -1,0 +1,114 @@
+"""What in a test module is the benchmark, as opposed to the code that it times. Nothing is imported.
+
+The benchmark is the test with all that it uses from its module: imports, constants, fixtures and helpers. A
+function or class of the module that is handed to `benchmark`, or called by what is, is the timed code.
+"""
+
+import ast
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def benchmark_source(file: Path, test_id: str) -> str | None:
+    """Statements that define the test when run in a module. None unless the file itself defines it."""
+    statements = _statements(file)
+    path = test_id.partition("[")[0].split("::")[1:]
+    test = next((each for each in statements if path and path[0] in _bound(each)), None)
+    if not isinstance(test, _Definition):
+        return None
+    if isinstance(test, ast.ClassDef):  # its other tests are other benchmarks
+        test.body = [each for each in test.body if not _is_other_test(each, path)] or [ast.Pass()]
+    statements = [_Plain().visit(each) for each in statements]
+    own = [test, *filter(_applies_to_every_test, statements)]
+    timed = _timed_names(_reachable(own, statements))
+    usable = [each for each in statements if not (_is_helper(each) and timed & _bound(each))]
+    used = _reachable(own, usable)
+    names = _read(used)
+    for each in used:
+        if isinstance(each, ast.Import | ast.ImportFrom):  # the others may be for other tests
+            each.names = [alias for alias in each.names if _imported_as(alias) in names]
+    return "\n".join(ast.unparse(each) for each in statements if each in used)
+
+
+def function_source(file: Path, name: str) -> str | None:
+    """A top-level function without its comments, docstring and layout."""
+    found = next((each for each in _statements(file) if _is_helper(each) and name in _bound(each)), None)
+    return None if found is None else ast.unparse(_Plain().visit(found))
+
+
+def _statements(file: Path) -> list[ast.stmt]:
+    try:
+        return ast.parse(file.read_bytes()).body
+    except (OSError, SyntaxError, ValueError, RecursionError):  # the worker will say what is wrong
+        return []
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, _Definition):
+        return {statement.name}
+    nodes = list(ast.walk(statement))
+    imported = {_imported_as(node) for node in nodes if isinstance(node, ast.alias)}
+    return imported | {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+
+
+def _imported_as(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _read(nodes: Iterable[ast.AST]) -> set[str]:
+    """A parameter counts too, since it may name a fixture."""
+    parts = [part for node in nodes for part in ast.walk(node)]
+    return {p.id for p in parts if isinstance(p, ast.Name)} | {p.arg for p in parts if isinstance(p, ast.arg)}
+
+
+def _reachable(start: list[ast.stmt], statements: list[ast.stmt]) -> list[ast.stmt]:
+    found, bound = list(start), {each: _bound(each) for each in statements}
+    for statement in found:
+        names = _read([statement])
+        found += [each for each in statements if bound[each] & names and each not in found]
+    return found
+
+
+def _timed_names(statements: list[ast.stmt]) -> set[str]:
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    names = _read(_targets(nodes))
+    inner = [node for node in nodes if isinstance(node, _Definition) and node not in statements]
+    return names | _read(each for each in inner if each.name in names or "benchmark" in _decorators(each))
+
+
+def _targets(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
+    for node in nodes:
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("benchmark", "benchmark.pedantic"):
+            yield from (*node.args[:1], *(word.value for word in node.keywords if word.arg == "target"))
+
+
+def _is_helper(statement: ast.stmt) -> bool:
+    return isinstance(statement, _Definition) and "fixture" not in _decorators(statement)
+
+
+def _applies_to_every_test(statement: ast.stmt) -> bool:
+    if isinstance(statement, _Definition):
+        return "autouse=True" in _decorators(statement)
+    return "pytestmark" in _bound(statement) and "regressgate" not in ast.unparse(statement)
+
+
+def _decorators(definition: _Definition) -> str:
+    return " ".join(map(ast.unparse, definition.decorator_list))
+
+
+def _is_other_test(statement: ast.stmt, path: list[str]) -> bool:
+    is_test = isinstance(statement, _Definition) and statement.name.lower().startswith("test")
+    return is_test and _bound(statement).isdisjoint(path)
+
+
+class _Plain(ast.NodeTransformer):
+    """Drops what does not change a benchmark: docstrings and the gate's marker."""
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, _Definition):
+            node.body = node.body[ast.get_docstring(node) is not None :] or [ast.Pass()]
+            node.decorator_list = [d for d in node.decorator_list if "mark.regressgate" not in ast.unparse(d)]
+        return self.generic_visit(node)
