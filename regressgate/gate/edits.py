@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from regressgate.config.discovery.benchmark_source import benchmark_source, function_source
+from regressgate.config.discovery.benchmark_source import edited_benchmark, function_source
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import SETTINGS_FILES, Project, gate_settings
@@ -148,14 +148,17 @@ def _benchmark_edits(
     ours: Mapping[str, Workload], theirs: Mapping[str, Workload], project: Project, base: Project
 ) -> Iterator[_Phrase]:
     for name in filter(theirs.__contains__, ours):
-        old, new = _benchmark_of(theirs[name], base), _benchmark_of(ours[name], project)
+        file = ours[name].file
+        if ours[name].kind == BENCHMARK_KIND and edited_benchmark(
+            base.root / file, project.root / file, name
+        ):
+            yield "Edits the benchmark of", name
+        old, new = _factory_of(theirs[name], base), _factory_of(ours[name], project)
         if old and new and old != new:
-            yield f"Edits the {'factory' if ours[name].factory else 'benchmark'} of", name
+            yield "Edits the factory of", name
 
 
-def _benchmark_of(workload: Workload, project: Project) -> str | None:
-    if workload.kind == BENCHMARK_KIND:
-        return benchmark_source(project.root / workload.file, workload.id)
+def _factory_of(workload: Workload, project: Project) -> str | None:
     module, _, function = (workload.factory or "").partition(":")
     files = (folder / f"{module.replace('.', '/')}.py" for folder in project.import_paths)
     return next((function_source(file, function) for file in files if file.is_file()), None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from regressgate.compare.findings import Judgement
 from regressgate.config.definition import definition_changes, definition_of
-from regressgate.config.discovery.benchmark_source import benchmark_source
+from regressgate.config.discovery.benchmark_source import benchmark_source, edited_benchmark
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import load_workloads
 from regressgate.config.project import Project
@@ -121,9 +121,10 @@ def _as_renamed(plan: Paired, gone: Sequence[Workload], head: Project, new: Head
 def _with_same_test(plan: Paired, base: Project, head: Project) -> Paired:
     """An edited benchmark: head's on both sides, or else base's, or else each side's own."""
     test = plan.workload
-    old, new = (benchmark_source(side.root / test.file, test.id) for side in (base, head))
-    if old is None or new is None or old == new:
+    edit = edited_benchmark(base.root / test.file, head.root / test.file, test.id)
+    if edit is None:
         return plan
+    old, new = edit
 
     def running(source: str) -> Workload:
         return replace(test, params=BenchmarkParams(source=source))

@@ -47,7 +47,7 @@ def _runs(context: RunContext, plan: Plan) -> Iterator[tuple[Plan, Judgement] | 
         case HeadOnly():
             yield plan, _head_only(context, plan)
         case Stored():
-            yield from (judgement and (plan, judgement) for judgement in _StoredRuns(context, plan).runs())
+            yield from ((plan, found) if found else None for found in _StoredRuns(context, plan).runs())
         case Paired():
             try:
                 judgement = _paired(context, plan)

@@ -32,7 +32,8 @@ def edits(tmp_path, changes, base=FILES):
             if text is not None:
                 (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / side / name).write_bytes(text.encode())
-    return describe_edits(head := Project.at(tmp_path / "head"), project_on_base(head, tmp_path / "base")[0])
+    head = Project.at(tmp_path / "head")
+    return describe_edits(head, project_on_base(head, tmp_path / "base")[0], tmp_path / "base")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +140,7 @@ def test_base_is_read_with_its_own_settings_and_an_edited_workflow_is_told(tmp_p
     commit(head, changes)
     project = find_project(head / "ml")
     if mode == "paired":
-        told = describe_edits(project, project_on_base(project, tmp_path / "base/ml")[0])
+        told = describe_edits(project, project_on_base(project, tmp_path / "base/ml")[0], tmp_path / "base")
     else:
         told = add_edits(report_of(), project, start).edits
     wording(*told)

@@ -5,11 +5,20 @@ function or class of the module that is handed to `benchmark`, or called by what
 """
 
 import ast
+import filecmp
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def edited_benchmark(base: Path, head: Path, test_id: str) -> tuple[str, str] | None:
+    """Base's source and head's, if the two modules define the test and differ in its benchmark."""
+    if not (base.is_file() and head.is_file()) or filecmp.cmp(base, head, shallow=False):
+        return None
+    old, new = benchmark_source(base, test_id), benchmark_source(head, test_id)
+    return (old, new) if old and new and old != new else None
 
 
 def benchmark_source(file: Path, test_id: str) -> str | None:
