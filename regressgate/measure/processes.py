@@ -146,6 +146,7 @@ class Side:
     label: str = "head"
     head_checkout: Path | None = None  # given for base, which must load none of it
     python: str = sys.executable
+    is_paired: bool = False  # with another checkout
 
     @property
     def can_fork(self) -> bool:
@@ -237,7 +238,8 @@ class Worker:
     def enter(self, side: Side) -> None:
         kind, profiler = KINDS.target(side.workload.kind), PROFILERS.target(side.workload.profiler)
         assert kind and profiler
-        job = Job(self._site, kind, profiler, side.project.import_paths, side.checkout, side.head_checkout)
+        checkouts = side.checkout, side.head_checkout
+        job = Job(self._site, kind, profiler, side.project.import_paths, *checkouts, side.is_paired)
         self._channel.ask(Request(Server.enter, job), timeout_s=_START_TIMEOUT_S, doing="starting")
 
     def ask(self, request: Request[Server, R], *, doing: str = "running", allowance: float = 1) -> R:

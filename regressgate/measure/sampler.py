@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import psutil
 
@@ -18,7 +19,8 @@ from regressgate.model.profile import Profile
 from regressgate.model.sample import Evidence, Sample
 from regressgate.model.work import OpWork, Output, Work
 from regressgate.model.workload import Workload
-from regressgate.worker.messages import Origins
+from regressgate.worker.messages import Origins, Request
+from regressgate.worker.server import Server
 
 _EXAMINED_PROCESSES = 2  # a side; their work and output must agree to count as exact
 _SHORTEST_STEP_NS = 2e6  # shorter workloads are looped
@@ -34,7 +36,8 @@ _SLOW_IMPORTS_S = 1.0
 class Sampler:
     def __init__(self, workers: Workers, sides: Sequence[Side], loops: int | None = None) -> None:
         """`loops` is a baseline's, so that head is stepped as it was."""
-        self.sides = sides
+        is_paired = any(side.head_checkout for side in sides)
+        self.sides = [replace(side, is_paired=is_paired) for side in sides]
         self.taken = [Samples(side.workload) for side in sides]
         self.seconds = 0.0
         self.pace: Pace | None = None
@@ -75,6 +78,8 @@ class Sampler:
         side = self.sides[index]
         with self._blaming(index):
             worker = stack.enter_context(self._workers.start(side))
+            if side.is_paired and not self.taken[index].samples:  # head too, or only base would be slowed
+                worker.ask(Request(Server.watch_files))
             with_output = bool(side.workload.output) and (examine or self.taken[index].has_small_output)
             session = Session(worker, side.workload, examine=examine, with_output=with_output)
             if not self.taken[index].samples:

@@ -1,5 +1,6 @@
 """A worker's imports: kept to its own side whatever is installed, timed, and traced to their origins."""
 
+import filecmp
 import hashlib
 import importlib
 import json
@@ -12,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, distributions
 from importlib.util import spec_from_file_location
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,6 +23,9 @@ from regressgate.model.errors import WorkloadError
 from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.worker.messages import Job, Origins
 
+_PACKAGE = Path(__file__).resolve().parents[1]
+_UNMOVED_VARIABLES = {"HOME", "TMPDIR"}
+_MOST_PACKAGES = 500  # a variable's length is limited
 _WORTH_NAMING = 0.05  # of all the time spent on libraries
 
 
@@ -50,7 +54,16 @@ def enter_side(job: Job) -> None:
     moved = [finder.move(entry) for entry in sys.path if entry and finder.is_foreign(entry)]
     sys.path[:] = dict.fromkeys([*own, *(finder.move(entry) for entry in sys.path if entry)])
     inherited = [finder.move(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([*own, *inherited, *moved]))  # for children
+    for name in os.environ.keys() - _UNMOVED_VARIABLES if job.other_checkout else ():
+        os.environ[name] = os.pathsep.join(map(finder.move_if_there, os.environ[name].split(os.pathsep)))
+    for_children = [*own, *inherited, *moved]
+    if job.is_paired:
+        for_children.insert(0, str(_PACKAGE / "worker" / "child"))
+        outermost = (p for p in _packages(job.checkout) if not (p.parent / "__init__.py").exists())
+        packages = (package.relative_to(job.checkout) for package in islice(outermost, _MOST_PACKAGES))
+        sides = (job.checkout, job.other_checkout or "", *packages)
+        os.environ["_REGRESSGATE_SIDES"] = "\n".join(map(str, sides))
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(for_children))
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     os.environ["PWD"] = str(job.site.root)
     sys.meta_path.insert(0, finder)
@@ -80,6 +93,11 @@ class _SideFinder:
         if self._other is None or not self.is_foreign(file):
             return file
         return str(self._checkout / Path(file).resolve().relative_to(self._other))
+
+    def move_if_there(self, text: str) -> str:
+        """For a variable such as GITHUB_WORKSPACE. What git does not hold, such as a cache, is shared."""
+        moved = self.move(text) if text.startswith(os.sep) or text[1:3] == ":\\" else text
+        return moved if moved != text and os.path.lexists(moved) else text
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -184,6 +202,24 @@ def verify_side(job: Job, inherited: Iterable[str]) -> None:
         )
 
 
+class HeadsFileError(WorkloadError):
+    """Base read a file that the change edits from head's checkout."""
+
+
+def verify_files(job: Job, opened: Iterable[str]) -> None:
+    """Refuse to go on if base has read head's version of a file, as by an absolute path."""
+    head = job.other_checkout
+    for file in sorted(opened) if head else ():
+        path = Path(os.path.realpath(file))
+        if head and belongs_to(head, path) and not any(map(path.is_relative_to, (job.checkout, _PACKAGE))):
+            own = job.checkout / path.relative_to(head)
+            if own.is_file() and path.is_file() and not filecmp.cmp(own, path, shallow=False):
+                raise HeadsFileError(
+                    f"It read {file}, which is head's version, so both sides would do the same work. "
+                    "Name the file from the project root, which is the current folder."
+                )
+
+
 def _may_be_in(checkout: Path, file: str) -> bool:
     """False for a library's file, by its name alone: resolving thousands of them would be slow."""
     return file.startswith(str(checkout)) or "site-packages" not in file
@@ -221,8 +257,7 @@ def _installed_from(checkout: Path) -> Iterator[str]:
 
 def _copies_of_head(base: Path, head: Path, modules: Mapping[str, str]) -> Iterator[str]:
     """Installed modules that read as head's do and not as base's, however they were installed."""
-    markers = (path for depth in range(1, 4) for path in base.glob("*/" * depth + "__init__.py"))
-    for package in (marker.parent for marker in markers if marker.parent.name in modules):
+    for package in (package for package in _packages(base) if package.name in modules):
         installed = Path(modules[package.name]).parent
         if belongs_to(base, installed) or package.name == "regressgate":
             continue
@@ -230,6 +265,12 @@ def _copies_of_head(base: Path, head: Path, modules: Mapping[str, str]) -> Itera
             place = package.relative_to(base) / file.relative_to(installed)
             if _content(file) == _content(head / place) != _content(base / place):
                 yield str(file)
+
+
+def _packages(checkout: Path) -> Iterator[Path]:
+    """Those near its top."""
+    markers = (path for depth in range(1, 4) for path in checkout.glob("*/" * depth + "__init__.py"))
+    return (marker.parent for marker in markers)
 
 
 def _content(path: Path) -> bytes | None:

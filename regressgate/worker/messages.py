@@ -49,6 +49,7 @@ class Job:
     import_paths: tuple[Path, ...]
     checkout: Path  # the top of this side's repository
     other_checkout: Path | None = None  # head's, when this side must import none of it
+    is_paired: bool = False  # with another revision; then each side's child processes are kept to it
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,14 @@ from regressgate.profilers.clocks import process_clock_ns, thread_clock_ns
 from regressgate.worker import heap, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
-from regressgate.worker.imports import ImportWatch, belongs_to, enter_side, find_origins, verify_side
+from regressgate.worker.imports import (
+    ImportWatch,
+    belongs_to,
+    enter_side,
+    find_origins,
+    verify_files,
+    verify_side,
+)
 from regressgate.worker.messages import Conversation, Job, Origins, Ready
 
 
@@ -126,8 +133,10 @@ class Server:
         return self._recorder.work()
 
     def origins(self) -> Origins:
+        opened = frozenset(self._opened)  # before the checks open any
         verify_side(self._job, self._inherited)
-        return find_origins(self._job, self._opened)
+        verify_files(self._job, opened)
+        return find_origins(self._job, opened)
 
     def step(self, loops: int) -> tuple[Lap, dict[Metric, float]]:
         """The time of `loops` iterations without the profiler, and the subject's own figures for them."""
