@@ -1,9 +1,12 @@
 """What commands share: argument types, the options on traces, and printing in the format asked for."""
 
 import argparse
+import contextlib
+import itertools
 import json
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -11,7 +14,7 @@ import msgspec
 from regressgate.model.errors import RegressgateError
 from regressgate.model.profile import Profile
 from regressgate.model.report import Report
-from regressgate.report import escape
+from regressgate.report import escape, units
 from regressgate.report.markdown import render_markdown
 from regressgate.report.tables import diff_table
 from regressgate.report.terminal import summary
@@ -19,6 +22,7 @@ from regressgate.traces.format import GROUPINGS
 from regressgate.traces.formats.etdump.events import with_program_size
 
 USUAL_ROWS = 30
+_TELL_EVERY_S = 5.0
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +71,25 @@ def with_program(profile: Profile, program: Path | None) -> Profile:
     if not program.is_file():
         raise RegressgateError(f"{program}: there is no such file. Give --program the .pte that was run.")
     return with_program_size(profile, program.stat().st_size)
+
+
+@contextlib.contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Says now and then on stderr that a long read is still going on."""
+    done = threading.Event()
+
+    def tell() -> None:
+        for number in itertools.takewhile(lambda _: not done.wait(_TELL_EVERY_S), itertools.count(1)):
+            size = units.quantity(file.stat().st_size, "bytes")
+            warn("regressgate", [f"still reading {file} ({size}) after {number * _TELL_EVERY_S:g} s"])
+
+    thread = threading.Thread(target=tell)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def warn(label: str, messages: Iterable[str]) -> None:

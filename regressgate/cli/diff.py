@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import get_args
 
 from regressgate.cli import FAILED, PASSED
-from regressgate.cli.arguments import add_trace_options, positive, print_json, row_limit, warn, with_program
+from regressgate.cli.arguments import (
+    add_trace_options,
+    positive,
+    print_json,
+    reading,
+    row_limit,
+    warn,
+    with_program,
+)
 from regressgate.config.quantities import flag_percent
 from regressgate.gate.publish import save_page
 from regressgate.model.errors import RegressgateError
@@ -108,11 +116,12 @@ def _profiles(args: argparse.Namespace, paths: Sequence[Path], side: int) -> lis
         raise RegressgateError(f"--iterations: {error}.") from None
     view = View(by=args.by, iterations=count, warmup=args.warmup, step=args.step, unit=unit)
     program = args.program and args.program[side]
-    return [
-        with_program(replace(profile, gaps=tuple(f"{file.name}: {gap}" for gap in profile.gaps)), program)
-        for file in side_files(paths)
-        for profile in read_saved(file, view)
-    ]
+    found = []
+    for file in side_files(paths):
+        with reading(file):
+            profiles = read_saved(file, view)
+        found += [replace(each, gaps=tuple(f"{file.name}: {gap}" for gap in each.gaps)) for each in profiles]
+    return [with_program(profile, program) for profile in found]
 
 
 def _of_side(text: str | None, option: str, side: int) -> str | None:

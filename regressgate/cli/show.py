@@ -8,7 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regressgate.cli import PASSED
-from regressgate.cli.arguments import add_trace_options, positive, print_json, row_limit, warn, with_program
+from regressgate.cli.arguments import (
+    add_trace_options,
+    positive,
+    print_json,
+    reading,
+    row_limit,
+    warn,
+    with_program,
+)
 from regressgate.model.profile import Op, Profile
 from regressgate.model.report import REPORT_FORMAT
 from regressgate.report import escape
@@ -45,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
     view = View(**options, verbatim=True)
     if args.kernels:
         return _list_kernels(args, view)
-    profile = with_program(typical_profile(read_saved(args.file, view)), args.program)
+    with reading(args.file):
+        profile = with_program(typical_profile(read_saved(args.file, view)), args.program)
     if not profile.ops:
         raise EmptyTraceError(" ".join(profile.gaps) or "it holds no op to show.").at(args.file)
     dump = _dump(args, view, profile)
@@ -110,8 +119,9 @@ def _op_record(op: Op) -> dict[str, object]:
 def _list_kernels(args: argparse.Namespace, view: View) -> int:
     if args.by:
         raise TraceOptionError("--kernels lists kernels one by one, and --by groups them. Choose one.")
-    listing = read_kernels(args.file, view)
-    kernels = list(islice(listing.kernels, args.rows or None))
+    with reading(args.file):
+        listing = read_kernels(args.file, view)
+        kernels = list(islice(listing.kernels, args.rows or None))
     warn("note", listing.profile.notes)
     warn("warning: the capture is incomplete", listing.profile.gaps)
     if args.format == "json":
