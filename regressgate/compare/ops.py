@@ -52,7 +52,7 @@ class OpTable:
 
     @property
     def has_work(self) -> bool:
-        return None not in self.work and (self.is_timed or all(self.work))
+        return None not in self.work and (any(self.work) if self.is_timed else all(self.work))
 
     @cached_property
     def gated_work(self) -> list[list[OpWork]]:

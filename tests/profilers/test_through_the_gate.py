@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from regressgate.profilers.nsys import PROFILER, untraced
+from regressgate.profilers.torch.recorder import _OWN_PROFILER
 
 SOLVER = """
 #include <nvtx3/nvToolsExt.h>
@@ -219,3 +220,23 @@ def test_executorch_runs_a_module_portably_and_on_xnnpack_with_the_same_result(p
     figures = {row["name"]: row for row in workload["figures"]}
     assert 0 < figures["framework tax"]["head"] < 100
     assert figures["program size"]["head"] > 16 * 16 * 4
+
+
+def test_a_workload_with_a_torch_profiler_of_its_own_is_judged_and_explained_without_ops(scratch):
+    scratch.write(
+        "bench.py",
+        """
+        import time, torch
+        def step():
+            with torch.autograd.profiler.profile(use_kineto=True):
+                torch.ones(4).sum()
+            time.sleep(0.001)
+        make = lambda: step
+        """,
+    )
+    scratch.declare(w={"kind": "python", "factory": "bench:make", "threshold": "100%"})
+    scratch.commit()
+    scratch.edit("bench.py", "0.001", "0.04")
+    workload = scratch.gate(against="HEAD").workload("w")
+    assert (workload["verdict"], workload["ops"], workload["causes"][0]["line"]) == ("regressed", [], 6)
+    assert (_OWN_PROFILER in workload["notes"], "work" in workload["compared"]) == (True, False)

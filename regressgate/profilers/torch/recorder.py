@@ -38,6 +38,8 @@ from regressgate.profilers.torch.events import (
 _SOURCE = "torch"
 _RUNTIME_CALL = re.compile(r"(cu|cuda|hip)[A-Z]\w*$")
 _ONE_THREAD = "Ops in other Python threads are left out, because torch records memory on one thread only."
+_OWN_PROFILER = "It runs torch.profiler itself, and only one can record. Switch that off to judge ops."
+_LOST = Profile(_SOURCE, (), notes=(_OWN_PROFILER,))
 _NOT_USER_CODE = ("<", "torch/", "nn.Module: ", "regressgate/profilers/", "threading.py(")
 
 _MARK = "regressgate place "
@@ -59,6 +61,7 @@ class Capture:
     host: list[KinetoEvent]
     device: list[KinetoEvent]
     elapsed_ns: int
+    is_lost: bool = False  # the workload ran a profiler of its own, which ended ours
 
 
 def capture(run: Callable[[], object], *, cuda: bool = False, **options: Any) -> Capture:
@@ -80,6 +83,9 @@ def capture(run: Callable[[], object], *, cuda: bool = False, **options: Any) ->
         start = wall_clock_ns()
         run()
         elapsed_ns = wall_clock_ns() - start
+        is_lost = not torch.autograd.profiler._is_profiler_enabled
+    if is_lost:  # reading what is left of the session would crash
+        return Capture(session, [], [], elapsed_ns, is_lost=True)
     events = session.kineto_results.events()
     if stacks:  # Python's calls come as events too, without an id
         events = [event for event in events if event.correlation_id() or event.name() == ALLOCATION]
@@ -106,15 +112,19 @@ class TorchRecorder(Recorder):
 
     def profile(self, repeat: Repeat) -> Profile:
         taken = capture(lambda: repeat(self._subject.call), cuda=self._cuda)
+        if taken.is_lost:
+            return _LOST
         if self._cuda:
             return self._kernels(taken)
         with no_collections():
             return Profile(_SOURCE, host_ops(flatten(nest(taken.host))), total=taken.elapsed_ns)
 
-    def work(self) -> Work:
+    def work(self) -> Work | None:
         call, cuda = self._subject.call, self._cuda
         with _watch_threads() as threads:
             taken = capture(call, cuda=cuda, record_shapes=True, with_flops=True, profile_memory=True)
+        if taken.is_lost:
+            return None
         captures, events = [taken], taken.host
         if threads:  # their ops take one more iteration
             if self._subject.reset:
@@ -146,6 +156,8 @@ class TorchRecorder(Recorder):
                 profile_memory=detail.memory,
                 with_stack=detail.stack,
             )
+        if taken.is_lost:
+            return _LOST
         notes = (_ONE_THREAD,) if threads and detail.memory else ()
         taken.session.export_chrome_trace(str(detail.folder / "trace.json"))
         ops = host_ops(flatten(nest(taken.host)), memory=detail.memory, suffix=lambda e: _suffix(e, detail))
