@@ -60,9 +60,8 @@ def test_it_finds_a_commit_in_a_merged_branch_past_one_that_does_not_build(scrat
 
 
 def test_more_calls_next_to_a_commit_that_does_not_run_are_a_range(scratch):
-    scratch.declare(
-        model={"kind": "python", "factory": "model:model", "profiler": "cprofile", "budget": "1ms"}
-    )
+    counted = {"profiler": "cprofile", "budget": "1ms", "ops": {"*": {"threshold": "5%"}}}
+    scratch.declare(model={"kind": "python", "factory": "model:model", **counted})
     scratch.write("model.py", COUNTED)
     good, before = scratch.commit(), scratch.commit()
     scratch.edit("model.py", "range(2)]", "range(12)")

@@ -16,6 +16,8 @@ TORCH = """\
     def make():
         return Net().eval(), torch.ones(512, 512)
 """
+# With a threshold of its own, a function's calls decide, and the fewest samples are enough.
+COUNTED = {"profiler": "cprofile", "ops": {"*": {"threshold": "100%"}}}
 PYTHON = """\
     def score(items):
         return sum(range(len(items) * 20))
@@ -56,7 +58,7 @@ def test_a_stray_copy_is_traced_to_its_line(scratch):
 
 
 def test_a_baseline_gives_its_commit_in_both_modes(scratch):
-    project(scratch, PYTHON, profiler="cprofile")
+    project(scratch, PYTHON, **COUNTED)
     assert scratch.cli("update-baseline").status == 0
     scratch.commit()
     scratch.edit("model.py", *MORE_CALLS)
@@ -67,7 +69,7 @@ def test_a_baseline_gives_its_commit_in_both_modes(scratch):
 
 
 def test_a_baseline_that_git_lacks_leaves_heads_lines(scratch, wording):
-    project(scratch, PYTHON, profiler="cprofile")
+    project(scratch, PYTHON, **COUNTED)
     scratch.edit("model.py", "* 20", "* 21")  # never committed
     assert scratch.cli("update-baseline").status == 0
     scratch.edit("model.py", *MORE_CALLS)
@@ -79,7 +81,7 @@ def test_a_baseline_that_git_lacks_leaves_heads_lines(scratch, wording):
 
 
 def test_a_crash_while_explaining_is_only_a_note(scratch):
-    project(scratch, PYTHON, profiler="cprofile")
+    project(scratch, PYTHON, **COUNTED)
     scratch.edit("model.py", *MORE_CALLS)
     scratch.edit("model.py", "return best > 0", "return not sys.gettrace() or os._exit(3)")
     scratch.edit("model.py", "def score", "import os, sys\ndef score")

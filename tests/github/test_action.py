@@ -110,8 +110,8 @@ def test_a_slower_pull_request_is_reported_everywhere_and_only_then_fails(
     assert (report["base_commit"], report["workloads"][0]["verdict"]) == (theirs, "regressed"), outcome.log
     assert "::error title=wait%3A regressed,file=my project/configs/perf.yaml,line=3::" in outcome.log
     assert "<failure" in (tmp_path / "artifacts/regressgate-report/junit.xml").read_text()
-    (edit,) = report["edits"]
-    wording(edit)
+    edit, of_factory = report["edits"]
+    wording(edit, of_factory)
     for text in (outcome.summary, *github.bodies()):
         assert headline(load_report(tmp_path / "artifacts/regressgate-report")) in text
         assert edit in text

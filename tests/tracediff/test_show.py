@@ -70,7 +70,7 @@ def test_kernels_one_by_one(gpu):
 def test_names_stay_text(tmp_path):
     path = write_events(tmp_path / "trace", [event("cpu_op", "=1|<b>@all\x1b[2J\n::error::x", 5, 9)])
     assert "`=1\\|<b>@all\\x1b[2J\\n::error::x`" in cli("show", path, "--format", "markdown").stdout
-    assert "\"'=1|" in cli("show", path, "--format", "csv").stdout
+    assert "\n'=1|<b>@all\\x1b[2J\\n::error::x," in cli("show", path, "--format", "csv").stdout
     assert not re.search(r"\x1b|^::", cli("show", path).stdout, re.MULTILINE)
 
 

@@ -20,7 +20,8 @@ def test_the_module_that_a_lazy_library_loads_is_named_and_the_users_own_is_not(
         (tmp_path / name).write_text(text)
     for folder in ("project", "libs"):
         monkeypatch.syspath_prepend(tmp_path / folder)
-    monkeypatch.setattr("time.monotonic", itertools.count().__next__)  # a second for each import
+    a_second_an_import = itertools.count(0, 10**9).__next__
+    monkeypatch.setattr("regressgate.worker.imports.wall_clock_ns", a_second_an_import)
     watch = ImportWatch()
     with mock.patch.dict(sys.modules):
         importlib.import_module("mine").make()
