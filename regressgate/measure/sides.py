@@ -102,9 +102,10 @@ class Sides(contextlib.ExitStack):
 
     def _project_in(self, checkout: Path) -> tuple[Project, RegressgateError | None]:
         if checkout not in self._projects:
-            commit = git(checkout, "rev-parse", "HEAD")
-            root = checkout / former_folder(self.top, commit, self.project.root.relative_to(self.top))
-            self._projects[checkout] = project_on_base(self.project, root)
+            folder = self.project.root.relative_to(self.top)
+            if not (checkout / folder).exists():
+                folder = former_folder(self.top, git(checkout, "rev-parse", "HEAD"), folder)
+            self._projects[checkout] = project_on_base(self.project, checkout / folder)
         return self._projects[checkout]
 
     def _base_side(self, workload: Workload, checkout: Path, label: str = "base") -> Side:

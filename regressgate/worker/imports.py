@@ -55,7 +55,9 @@ def enter_side(job: Job) -> None:
     sys.path[:] = dict.fromkeys([*own, *(finder.move(entry) for entry in sys.path if entry)])
     inherited = [finder.move(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     for name in os.environ.keys() - _UNMOVED_VARIABLES if job.other_checkout else ():
-        os.environ[name] = os.pathsep.join(map(finder.move_if_there, os.environ[name].split(os.pathsep)))
+        value = os.pathsep.join(map(finder.move_if_there, os.environ[name].split(os.pathsep)))
+        if value != os.environ[name]:
+            os.environ[name] = value
     for_children = [*own, *inherited, *moved]
     if job.is_paired:
         for_children.insert(0, str(_PACKAGE / "worker" / "child"))
