@@ -113,7 +113,7 @@ def _as_renamed(plan: Paired, gone: Sequence[Workload], head: Project, new: Head
         return new
     plan = replace(plan, output_may_differ=True, caveats=(notes.OtherDefinition("head's", is_test),))
     if is_test:
-        return replace(plan, on_base=replace(workload, params=BenchmarkParams(source=source)), otherwise=new)
+        return replace(_both_running(plan, source), otherwise=new)
     same_entry = (old for old in alike if (old.factory, old.run) == (workload.factory, workload.run))
     return replace(plan, otherwise=_with_bases_entry(plan, next(same_entry, None), new) or new)
 
@@ -125,14 +125,16 @@ def _with_same_test(plan: Paired, base: Project, head: Project) -> Paired:
     if edit is None:
         return plan
     old, new = edit
-
-    def running(source: str) -> Workload:
-        return replace(test, params=BenchmarkParams(source=source))
-
     own = replace(plan, output_may_differ=True, is_alike=False, caveats=(notes.OtherDefinition("own", True),))
-    bases = replace(plan, on_head=running(old), caveats=(notes.OtherDefinition("base's", True),))
-    heads = replace(plan, on_base=running(new), caveats=(notes.OtherDefinition("head's", True),))
+    bases = replace(_both_running(plan, old), caveats=(notes.OtherDefinition("base's", True),))
+    heads = replace(_both_running(plan, new), caveats=(notes.OtherDefinition("head's", True),))
     return replace(heads, otherwise=replace(bases, otherwise=own))
+
+
+def _both_running(plan: Paired, source: str | None) -> Paired:
+    """Its own side runs the source too, so that both repeat the same seeding and set-up."""
+    test = replace(plan.workload, params=BenchmarkParams(source=source))
+    return replace(plan, on_base=test, on_head=test)
 
 
 def _with_bases_entry(plan: Paired, old: Workload | None, last: HeadOnly | None = None) -> Paired | None:

@@ -53,6 +53,8 @@ def _runs(context: RunContext, plan: Plan) -> Iterator[tuple[Plan, Judgement] | 
                 judgement = _paired(context, plan)
             except RegressgateError as error:
                 if instead := _next_plan(plan, error):
+                    if isinstance(instead, Paired) and instead.on_head:  # head's own test must still pass
+                        Sampler(context.workers, [context.sides.head(plan.workload)]).sample()
                     yield from _runs(context, instead)
                     return
                 judgement = replace(Judgement.of_error(error), base_commit=plan.commit)

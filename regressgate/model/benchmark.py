@@ -29,7 +29,7 @@ class BenchmarkParams:
     """The `params` of such a workload. Its id and its file say which test it is."""
 
     problem: Problem | None = None  # for the workload that stands in for a module that was not collected
-    source: str | None = None  # the other side's benchmark, which is run in the module to replace its own
+    source: str | None = None  # one side's benchmark, which is run in the module to replace its own
 
 
 @dataclass(frozen=True)

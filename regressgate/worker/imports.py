@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, distributions
 from importlib.util import spec_from_file_location
@@ -55,7 +56,9 @@ def enter_side(job: Job) -> None:
     sys.path[:] = dict.fromkeys([*own, *(finder.move(entry) for entry in sys.path if entry)])
     inherited = [finder.move(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     for name in os.environ.keys() - _UNMOVED_VARIABLES if job.other_checkout else ():
-        value = os.pathsep.join(map(finder.move_if_there, os.environ[name].split(os.pathsep)))
+        # What Python opens is checked by `verify_files`, and what a command opens cannot be.
+        move = partial(finder.move_if_edited, top_too=bool(job.site.workload.run))
+        value = os.pathsep.join(map(move, os.environ[name].split(os.pathsep)))
         if value != os.environ[name]:
             os.environ[name] = value
     for_children = [*own, *inherited, *moved]
@@ -96,10 +99,14 @@ class _SideFinder:
             return file
         return str(self._checkout / Path(file).resolve().relative_to(self._other))
 
-    def move_if_there(self, text: str) -> str:
-        """For a variable such as GITHUB_WORKSPACE. What git does not hold, such as a cache, is shared."""
-        moved = self.move(text) if text.startswith(os.sep) or text[1:3] == ":\\" else text
-        return moved if moved != text and os.path.lexists(moved) else text
+    def move_if_edited(self, text: str, *, top_too: bool) -> str:
+        """For a variable's path. It stays unless the sides differ there: only head has ignored files."""
+        moved = Path(self.move(text) if Path(text).is_absolute() else text)
+        if moved == Path(text) or moved == self._checkout:
+            return str(moved) if top_too and moved == self._checkout else text
+        files = (file for file in (moved, *moved.rglob("*")) if file.is_file())
+        is_edited = any(_content(file) != _content(text / file.relative_to(moved)) for file in files)
+        return str(moved) if is_edited else text
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None

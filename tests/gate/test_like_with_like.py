@@ -122,6 +122,15 @@ def test_where_it_cannot_bases_does_and_else_the_edit_is_told(scratch, gate, kee
     assert keeps_old_name or workload["verdict"] == "inconclusive"
 
 
+def test_bases_benchmark_does_not_hide_that_heads_is_broken(scratch):
+    scratch.env["RUNS"] = str(scratch.root.parent / "runs")
+    scratch.write("lib.py", LIBRARY)
+    scratch.write("test_lib.py", TEST)
+    scratch.commit()
+    scratch.edit("test_lib.py", "lib.parse", "lib.prase")
+    assert list(scratch.gate(against="HEAD").verdicts.values()) == ["error"]
+
+
 @pytest.mark.parametrize("old", ["services/a", "."])
 def test_a_project_whose_folder_moved_is_paired_with_its_old_place(scratch, old):
     files = {"pytest.ini": "[pytest]\n", "bench.py": "def make():\n    return lambda: 'old'\n"}

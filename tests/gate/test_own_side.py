@@ -75,11 +75,25 @@ def reading(scratch, path):
     scratch.commit()
 
 
-def test_a_variable_that_leads_into_heads_checkout_leads_into_bases(scratch):
-    reading(scratch, "os.path.join(os.environ['WORKSPACE'], 'model.txt') if open(os.environ['BIG']) else 0")
+def test_a_variable_leads_to_bases_copy_of_what_was_edited_and_to_heads_ignored_files(scratch):
+    scratch.write("data/.gitkeep", "")
+    ignored = "open(os.environ['DATA'] + '/big.bin') and open(os.environ['WORKSPACE'] + '/data/big.bin')"
+    reading(scratch, f"{ignored} and os.environ['MODEL']")
+    scratch.write("data/big.bin", "")
+    places = {"WORKSPACE": "", "DATA": "data", "MODEL": "model.txt"}
+    scratch.env |= {name: str(scratch.root / place) for name, place in places.items()}
     scratch.write("model.txt", "new")
-    scratch.env |= {"WORKSPACE": str(scratch.root), "BIG": str(scratch.write("outside-git.bin", ""))}
     assert both_ran_their_own(scratch.gate(against="HEAD"))
+
+
+def test_for_a_command_the_variable_of_the_whole_checkout_is_bases(scratch):
+    scratch.write("model.txt", "old")
+    run = ["sh", "-c", 'cat "$WORKSPACE/model.txt"']
+    scratch.declare(w={"kind": "command", "run": run, "params": {"result": "stdout"}, "budget": "1ms"})
+    scratch.commit()
+    scratch.write("model.txt", "new")
+    scratch.env["WORKSPACE"] = str(scratch.root)
+    assert scratch.gate(against="HEAD").verdicts == {"w": "wrong-output"}
 
 
 def test_an_absolute_path_is_an_error_once_the_change_edits_that_file(scratch):

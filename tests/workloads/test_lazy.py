@@ -100,6 +100,7 @@ def test_an_iterator_that_the_workload_keeps_is_not_consumed_and_a_note_says_so(
     kept = make()
     subject = FunctionSubject(lambda: wrap(kept), None, Finisher())
     subject.call()
+    subject.call()
     assert (list(kept), lazy._KEPT in subject.notes()) == (["a", "b"], True)
 
 
@@ -107,6 +108,24 @@ def test_nor_is_one_in_a_container_that_it_keeps_nor_any_file():
     state = {"batches": iter("ab")}
     kept, file = timed(lambda: (state, io.StringIO("text")))()
     assert (kept is state, list(state["batches"]), file.read()) == (True, ["a", "b"], "text")
+
+
+def test_a_generator_that_each_call_makes_and_stores_is_drained():
+    stored = {}
+
+    def stream():
+        stored["last"] = (letter for letter in "ab")
+        return stored["last"]
+
+    subject = FunctionSubject(stream, None, Finisher())
+    assert [subject.call() for _ in range(3)][1:] == [["a", "b"]] * 2
+    assert lazy._KEPT not in subject.notes()
+
+
+def test_an_iterator_whose_source_runs_dry_is_noted():
+    source = iter("12")
+    subject = FunctionSubject(lambda: map(int, source), None, Finisher())
+    assert ([subject.call(), subject.call()], lazy._DRY in subject.notes()) == ([[1, 2], []], True)
 
 
 def test_a_result_that_starts_empty_is_searched_again():

@@ -1,14 +1,14 @@
 """What in a test module is the benchmark, as opposed to the code that it times. Nothing is imported.
 
 The benchmark is the test with all that it uses from its module: imports, constants, fixtures and helpers. A
-function or class of the module that is handed to `benchmark`, or called by what is, is the timed code.
+class of the module is timed code, and so is a function that is handed to `benchmark`, or called by what is.
 """
 
 import ast
 import filecmp
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
@@ -33,13 +33,15 @@ def benchmark_source(file: Path, test_id: str) -> str | None:
     statements = [_Plain().visit(each) for each in statements]
     own = [test, *filter(_applies_to_every_test, statements)]
     timed = _timed_names(_reachable(own, statements))
+    timed |= {each.name for each in statements if isinstance(each, ast.ClassDef)}
     usable = [each for each in statements if not (_is_helper(each) and timed & _bound(each))]
     used = _reachable(own, usable)
     names = _read(used)
     for each in used:
         if isinstance(each, ast.Import | ast.ImportFrom):  # the others may be for other tests
             each.names = [alias for alias in each.names if _imported_as(alias) in names]
-    return "\n".join(ast.unparse(each) for each in statements if each in used)
+    futures = [each for each in statements if getattr(each, "module", None) == "__future__"]
+    return "\n".join(ast.unparse(each) for each in statements if each in used or each in futures)
 
 
 def function_source(file: Path, name: str) -> str | None:
@@ -74,18 +76,38 @@ def _read(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def _reachable(start: list[ast.stmt], statements: list[ast.stmt]) -> list[ast.stmt]:
-    found, bound = list(start), {each: _bound(each) for each in statements}
+    found, bound = list(start), {each: _affected(each) for each in statements}
     for statement in found:
         names = _read([statement])
         found += [each for each in statements if bound[each] & names and each not in found]
     return found
 
 
+def _affected(statement: ast.stmt) -> set[str]:
+    """The names that it binds, or may change as `DATA.append(1)` and `random.seed(0)` do."""
+    if isinstance(statement, _Definition):
+        return {statement.name}
+    changed = (node.value for node in ast.walk(statement) if _changes_an_object(node))
+    return _bound(statement) | _read(changed)
+
+
+def _changes_an_object(node: ast.AST) -> TypeGuard[ast.Expr | ast.Attribute | ast.Subscript]:
+    is_stored = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+    return is_stored or isinstance(node, ast.Expr)
+
+
 def _timed_names(statements: list[ast.stmt]) -> set[str]:
-    nodes = [node for statement in statements for node in ast.walk(statement)]
-    names = _read(_targets(nodes))
-    inner = [node for node in nodes if isinstance(node, _Definition) and node not in statements]
-    return names | _read(each for each in inner if each.name in names or "benchmark" in _decorators(each))
+    """Those in what `benchmark` is given, and in the variables, fixtures and inner functions behind it."""
+    nodes = [node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.stmt)]
+    makers = [node for node in nodes if isinstance(node, ast.Assign | _Definition)]
+    makers = [node for node in makers if not (node in statements and _is_helper(node))]
+    timed: list[ast.AST] = [*_targets(part for statement in statements for part in ast.walk(statement))]
+    timed += [node for node in makers if isinstance(node, _Definition) and "benchmark" in _decorators(node)]
+    for node in timed:
+        called = [part.func for part in ast.walk(node) if isinstance(part, ast.Call)]
+        names = _read([node] if isinstance(node, ast.Name | ast.Attribute) else called)
+        timed += [maker for maker in makers if _bound(maker) & names and maker not in timed]
+    return _read(timed)
 
 
 def _targets(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:

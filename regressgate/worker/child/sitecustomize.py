@@ -69,7 +69,9 @@ class _Finder:
         from importlib.util import spec_from_file_location
 
         if not os.path.exists(origin):
-            raise ModuleNotFoundError(f"No module named '{name}' on base. It may need a `build:`.", name=name)
+            raise ModuleNotFoundError(
+                f"No module named '{name}' on base. Use `data:` or `build:`.", name=name
+            )
         folders = spec.submodule_search_locations
         return spec_from_file_location(name, origin, submodule_search_locations=folders)
 

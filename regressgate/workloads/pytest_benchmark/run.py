@@ -53,7 +53,7 @@ class _Runner(InnerPytest):
             collect = collector.collect
 
             def collect_with_source() -> Any:
-                exec(compile(source, "<the other side's benchmark>", "exec"), vars(collector.obj))
+                exec(compile(source, "<the benchmark>", "exec"), vars(collector.obj))
                 return collect()
 
             collector.collect = collect_with_source  # type: ignore[method-assign]

@@ -1,5 +1,6 @@
 """Finishes what a call left undone: iterators, coroutines, futures and arrays that are still computing."""
 
+import inspect
 import io
 import itertools
 import operator
@@ -22,6 +23,10 @@ _WAITS = {
 _KEPT = (
     "Its result holds an iterator that it also keeps, so that was not run. "
     "To time the iterator, make a new one in each call."
+)
+_DRY = (
+    "An iterator in its result gave items at first and later none, so it may time no work. "
+    "Renew its source in `reset`, or in `pedantic`'s `setup`."
 )
 _ENDLESS = (
     f"It returned an iterator of over {MOST_ITEMS:,} items, which may never end. "
@@ -46,7 +51,10 @@ class Finisher:
     def __init__(self) -> None:
         # Callers skip a result of this type, which held nothing lazy. Even a call would show in a short time.
         self.plain: type = type(None)
-        self._saw_kept = False
+        self._kept: dict[int, object] = {}  # the first call's iterators that were left alone, by their ids
+        self._leaves_kept = False  # in the last result
+        self._calls = self._most_items = 0
+        self._ran_dry = False
         self._loop: Any = None
         self._finished = 0
 
@@ -55,9 +63,10 @@ class Finisher:
 
         It comes alone in a list, and the caller keeps no other reference: one would make it look kept.
         """
-        before = self._finished
+        before, self._leaves_kept = self._finished, False
         result = self.finish_untimed(box)
-        if before == self._finished and not (isinstance(result, _CONTAINERS) and not result):
+        self._calls += 1
+        if before == self._finished and not (self._kept or (isinstance(result, _CONTAINERS) and not result)):
             self.plain = type(result)
         return result
 
@@ -65,7 +74,7 @@ class Finisher:
         return self._finish(box, 0, _DEPTH)
 
     def notes(self) -> tuple[str, ...]:
-        return (_KEPT,) if self._saw_kept else ()
+        return (_KEPT,) * self._leaves_kept + (_DRY,) * self._ran_dry
 
     def wait(self, awaitable: Awaitable[object]) -> object:
         import asyncio
@@ -93,13 +102,25 @@ class Finisher:
             box = [getattr(value, method)()]
         elif isinstance(value, Awaitable) and (not is_kept or hasattr(value, "get_loop")):
             box = [self.wait(value)]
-        elif is_kept:
-            self._saw_kept = True
+        elif is_kept and not self._is_made_anew(value):
+            self._leaves_kept = True
+            self._kept |= {} if self._calls else {id(value): value}
             return value
         else:
-            box = [self.wait(_drain_async(value)) if isinstance(value, AsyncIterator) else _drain(value)]
+            box = [self._drained(value)]
         self._finished += 1
         return box[0] if box[0] is value else self._finish(box, 0, depth - 1)
+
+    def _is_made_anew(self, kept: object) -> bool:
+        """True for an unstarted generator that the first call did not give. It is stored, not shared."""
+        is_unstarted = inspect.isgenerator(kept) and inspect.getgeneratorstate(kept) == inspect.GEN_CREATED
+        return is_unstarted and self._calls > 0 and id(kept) not in self._kept
+
+    def _drained(self, items: Any) -> Any:
+        found: Any = self.wait(_drain_async(items)) if isinstance(items, AsyncIterator) else _drain(items)
+        self._ran_dry |= self._calls > 0 and self._most_items > 0 and not found
+        self._most_items = max(self._most_items, len(found))
+        return found
 
     def _finish_parts(self, value: Any, depth: int) -> object:
         is_mapping = isinstance(value, dict)

@@ -67,6 +67,36 @@ def test_the_benchmark_is_the_test_and_what_it_uses_but_not_what_it_times(tmp_pa
     assert [at for at in range(len(TESTS)) if before[at] != after[at]] == edited
 
 
+TIMED = {
+    "class": "class M:\n def run(self): 1\n@fixture\ndef m(): return M()\ndef test_a(m): benchmark(m.run)",
+    "variable": "def kernel(): 1\ndef test_a():\n f = partial(kernel, 9)\n benchmark(f)",
+    "fixture": "def kernel(): 1\n@fixture\ndef f(): return kernel\ndef test_a(f): benchmark(lambda: f())",
+}
+
+
+@pytest.mark.parametrize("text", TIMED.values(), ids=TIMED)
+def test_timed_code_is_found_behind_a_variable_or_a_fixture(tmp_path, text):
+    (tmp_path / "t.py").write_text(text)
+    assert "1" not in benchmark_source(tmp_path / "t.py", "t.py::test_a")
+
+
+def test_the_source_sets_its_data_up_as_the_module_does(tmp_path):
+    text = """
+from __future__ import annotations
+import random
+random.seed(0)
+DATA, SIZES = [], {}
+SIZES["n"] = 3
+for _ in range(SIZES["n"]): DATA.append(random.random())
+def test_a(benchmark: Undefined): return DATA
+"""
+    (tmp_path / "t.py").write_text(text)
+    whole, part = {}, {}
+    exec(text, whole)
+    exec(benchmark_source(tmp_path / "t.py", "t.py::test_a"), part)
+    assert part["test_a"](None) == whole["test_a"](None) != []
+
+
 @pytest.mark.parametrize("text", ["from shared import test_a", "def test_a(:", ""])
 def test_a_test_that_the_file_does_not_define_has_no_source(tmp_path, text):
     (tmp_path / "t.py").write_text(text)
