@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import itertools
 import json
 import sys
 import threading
@@ -79,9 +78,11 @@ def reading(file: Path) -> Iterator[None]:
     done = threading.Event()
 
     def tell() -> None:
-        for number in itertools.takewhile(lambda _: not done.wait(_TELL_EVERY_S), itertools.count(1)):
+        waited_s = 0.0
+        while not done.wait(_TELL_EVERY_S):
+            waited_s += _TELL_EVERY_S
             size = units.quantity(file.stat().st_size, "bytes")
-            warn("regressgate", [f"still reading {file} ({size}) after {number * _TELL_EVERY_S:g} s"])
+            warn("regressgate", [f"still reading {file} ({size}) after {waited_s:g} s"])
 
     thread = threading.Thread(target=tell)
     thread.start()

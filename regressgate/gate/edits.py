@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -79,11 +80,12 @@ def add_edits(report: Report, project: Project, commit: str) -> Report:
         root = copy / former_folder(top, commit, project.root.relative_to(top))
         copy_places(*(root / name for name in SETTINGS_FILES), *(copy / name for name in _WORKFLOWS))
         base, _ = project_on_base(project, root)  # `describe_edits` tells of settings that cannot be read
-        modules = {(each.factory or "").partition(":")[0] for each in load_workloads(project).workloads}
-        files = (folder / f"{name.replace('.', '/')}.py" for name in modules for folder in base.import_paths)
+        catalog = load_workloads(project)
+        factories = {each.factory for each in catalog.workloads if each.factory}
+        files = (file for factory in factories for file in _factory_files(factory, base))
         copy_places(base.configs, base.baselines, *files)
         had_tests = any("::" in baseline_id(path) for path in baseline_files(base.baselines))
-        if had_tests or base.search.chosen or load_workloads(project).suite.workloads:
+        if had_tests or base.search.chosen or catalog.suite.workloads:
             check_out(top, commit, copy)  # listing tests takes all of the code
         edits = describe_edits(project, base, copy)
     return replace(report, edits=edits, notes=report.notes if edits else (*report.notes, NO_EDITS))
@@ -147,21 +149,29 @@ def _workload_edits(ours: Mapping[str, Workload], theirs: Mapping[str, Workload]
 def _benchmark_edits(
     ours: Mapping[str, Workload], theirs: Mapping[str, Workload], project: Project, base: Project
 ) -> Iterator[_Phrase]:
+    @cache  # a matrix's cells share their factory
+    def is_edited(old_factory: str, new_factory: str) -> bool:
+        old, new = _factory_source(old_factory, base), _factory_source(new_factory, project)
+        return bool(old and new and old != new)
+
     for name in filter(theirs.__contains__, ours):
-        file = ours[name].file
-        if ours[name].kind == BENCHMARK_KIND and edited_benchmark(
-            base.root / file, project.root / file, name
-        ):
+        old, new = theirs[name], ours[name]
+        modules = base.root / new.file, project.root / new.file
+        if new.kind == BENCHMARK_KIND and edited_benchmark(*modules, name):
             yield "Edits the benchmark of", name
-        old, new = _factory_of(theirs[name], base), _factory_of(ours[name], project)
-        if old and new and old != new:
+        if old.factory and new.factory and is_edited(old.factory, new.factory):
             yield "Edits the factory of", name
 
 
-def _factory_of(workload: Workload, project: Project) -> str | None:
-    module, _, function = (workload.factory or "").partition(":")
-    files = (folder / f"{module.replace('.', '/')}.py" for folder in project.import_paths)
-    return next((function_source(file, function) for file in files if file.is_file()), None)
+def _factory_files(factory: str, project: Project) -> list[Path]:
+    """Where its module may lie, in the order of the import path."""
+    module = factory.partition(":")[0]
+    return [folder / f"{module.replace('.', '/')}.py" for folder in project.import_paths]
+
+
+def _factory_source(factory: str, project: Project) -> str | None:
+    file = next(filter(Path.is_file, _factory_files(factory, project)), None)
+    return function_source(file, factory.partition(":")[2]) if file else None
 
 
 def _settings(workload: Workload) -> dict[tuple[str, ...], Any]:

@@ -206,7 +206,8 @@ def is_baseline(path: Path) -> bool:
         with path.open("rb") as file:
             raw = file.read(1024)
             encoding = json.detect_encoding(raw)
-            if _OPENING.match(raw.decode(encoding, errors="ignore")):
+            opening = raw.decode(encoding, errors="ignore")
+            if _OPENING.match(opening) and not _MARK.search(opening):
                 raw += file.read(_MOST_SEARCHED_BYTES)
     except OSError:
         return False

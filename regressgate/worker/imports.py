@@ -10,7 +10,6 @@ import sys
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, distributions
 from importlib.util import spec_from_file_location
@@ -55,12 +54,9 @@ def enter_side(job: Job) -> None:
     moved = [finder.move(entry) for entry in sys.path if entry and finder.is_foreign(entry)]
     sys.path[:] = dict.fromkeys([*own, *(finder.move(entry) for entry in sys.path if entry)])
     inherited = [finder.move(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    for name in os.environ.keys() - _UNMOVED_VARIABLES if job.other_checkout else ():
+    if job.other_checkout:
         # What Python opens is checked by `verify_files`, and what a command opens cannot be.
-        move = partial(finder.move_if_edited, top_too=bool(job.site.workload.run))
-        value = os.pathsep.join(map(move, os.environ[name].split(os.pathsep)))
-        if value != os.environ[name]:
-            os.environ[name] = value
+        _move_variables(finder, top_too=bool(job.site.workload.run))
     for_children = [*own, *inherited, *moved]
     if job.is_paired:
         for_children.insert(0, str(_PACKAGE / "worker" / "child"))
@@ -73,6 +69,14 @@ def enter_side(job: Job) -> None:
     os.environ["PWD"] = str(job.site.root)
     sys.meta_path.insert(0, finder)
     importlib.invalidate_caches()
+
+
+def _move_variables(finder: "_SideFinder", *, top_too: bool) -> None:
+    for name in os.environ.keys() - _UNMOVED_VARIABLES:
+        paths = os.environ[name].split(os.pathsep)
+        moved = [finder.move_if_edited(path, top_too=top_too) for path in paths]
+        if moved != paths:
+            os.environ[name] = os.pathsep.join(moved)
 
 
 class _FreshLoader(SourceFileLoader):

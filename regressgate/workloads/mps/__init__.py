@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.fields import Between, Count, Fraction, Natural
 from regressgate.model.subject import Site, Subject
@@ -64,8 +63,7 @@ def _open(site: Site) -> Subject:
     from regressgate.workloads.python.function import open_function
 
     workload = site.workload
-    device_named(workload.device).open()
-    return open_function(prepare(workload.params, torch.device(workload.device)), workload)
+    return open_function(lambda: prepare(workload.params, torch.device(workload.device)), workload)
 
 
 KIND = Kind(

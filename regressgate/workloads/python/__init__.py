@@ -1,6 +1,5 @@
 """`kind: python`: whatever the user's own factory sets up."""
 
-from regressgate.model.device import device_named
 from regressgate.model.subject import Site, Subject
 from regressgate.workloads import Kind
 
@@ -10,8 +9,7 @@ def _open(site: Site) -> Subject:
     from regressgate.workloads.python.function import open_function
 
     workload = site.workload
-    device_named(workload.device).open()
-    return open_function(call_factory(workload, workload.params), workload)
+    return open_function(lambda: call_factory(workload, workload.params), workload)
 
 
 KIND = Kind(

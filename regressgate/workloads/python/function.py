@@ -37,9 +37,11 @@ class FunctionSubject(Subject):
         return (*[_CHILDREN] * has_children, *self._finisher.notes())
 
 
-def open_function(made: object, workload: Workload) -> Subject:
-    """`made` is a callable or a `(module, inputs)` pair, as a factory returns."""
-    finisher = Finisher()
+def open_function(make: Callable[[], object], workload: Workload) -> Subject:
+    """`make` runs once the device is open, and returns a callable or a `(module, inputs)` pair."""
+    device, finisher = device_named(workload.device), Finisher()
+    device.open()
+    made = make()
     if isinstance(made, Awaitable):
         made = finisher.wait(made)
     target, inputs = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
@@ -49,7 +51,7 @@ def open_function(made: object, workload: Workload) -> Subject:
             f"it returned {type(made).__name__}. It must set up, then return the function to time "
             "(`return step`, not `return step()`) or a (module, inputs) pair.",
         )
-    device, reset = device_named(workload.device), _reset_of(target)
+    reset = _reset_of(target)
     if inputs is not None or workload.backend not in (None, "eager") or device.is_accelerator:
         from regressgate.workloads.python.torch_backend import bind
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.fields import Count, Fraction, Natural
 from regressgate.model.subject import Site, Subject
@@ -54,8 +53,7 @@ def _open(site: Site) -> Subject:
     from regressgate.workloads.sparse.kernels import build
 
     workload = site.workload
-    device_named(workload.device).open()
-    return open_function(build(workload.params, torch.device(workload.device)), workload)
+    return open_function(lambda: build(workload.params, torch.device(workload.device)), workload)
 
 
 KIND = Kind(
