@@ -17,7 +17,7 @@ from regressgate.git.commands import GitError, changed_files, git, is_shallow, r
 from regressgate.measure.processes import Side
 from regressgate.measure.sampler import Sampler
 from regressgate.model.errors import DeviceAbsentError, RegressgateError, SettingError, WorkloadError, suggest
-from regressgate.model.metric import BUILT_IN
+from regressgate.model.metric import BUILT_IN, DefaultMetric
 from regressgate.model.report import Comparison
 from regressgate.model.sample import Evidence, typical
 from regressgate.model.workload import Workload
@@ -52,7 +52,7 @@ class Slowdown:
         """The same finding for two other commits, between which it has an estimate."""
         of, test = self.finding, None
         if _is_noisy(of):
-            estimate = PairedDesign(base.samples, head.samples).estimate(of.quantity)
+            estimate = _design(of, base, head).estimate(of.quantity)
             test = Decision("regressed", Criterion(0, _CONFIRMING_ALPHA), estimate, _CONFIRMING_ALPHA)
         old, new = (_value(of, side) or 0 for side in (base, head))
         return Finding(
@@ -87,6 +87,11 @@ def slowdowns(judgement: Judgement, base: Evidence, head: Evidence) -> list[Slow
     return sorted(found, key=lambda each: (each.finding.metric.category == "memory", each.noise / each.size))
 
 
+def _design(finding: Finding, base: Evidence, head: Evidence) -> PairedDesign:
+    design = PairedDesign(base.samples, head.samples)
+    return design if finding.ops else design.having(finding.metric)
+
+
 def _is_noisy(finding: Finding) -> bool:
     return bool(finding.test or finding.judged_in)
 
@@ -96,9 +101,10 @@ def _worsening(finding: Finding, base: Evidence, head: Evidence) -> Estimate | N
     if finding.ops is None and (old is None or new is None):
         return None
     if _is_noisy(finding):
-        if len(head.samples) < FEWEST_PAIRS:
+        design = _design(finding, base, head)
+        if len(design.head) < FEWEST_PAIRS:
             return None
-        estimate = PairedDesign(base.samples, head.samples).estimate(finding.quantity)
+        estimate = design.estimate(finding.quantity)
         return replace(estimate, mean=finding.metric.sign * estimate.mean)
     if old is None or new is None:
         return None
@@ -197,6 +203,8 @@ class PairedTrials:
         workload = sampler.sides[1].workload
         self._context.done = min(self._asked / self._expected, 0.95)
         self._asked += 1
+        if isinstance(metric := self._slowdown.finding.metric, DefaultMetric) and metric.needs:
+            sampler.wanted = frozenset({metric.needs})
 
         def take() -> float:
             self._context.say(f"{workload.id}: {doing}, pair {sampler.count + 1}")

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from regressgate.cli import FAILED, PASSED
@@ -11,6 +12,7 @@ from regressgate.gate.context import find_workloads, open_context, preflight
 from regressgate.gate.publish import DEFAULT_FOLDER, make_folder
 from regressgate.measure.session import Session
 from regressgate.model.errors import WorkloadError
+from regressgate.model.metric import FIRST_CALL
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail
 from regressgate.model.work import Array
@@ -45,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
         with show_progress() as progress, open_context(project, progress) as context:
             preflight(context, [workload])
             context.say(f"profiling {workload.id}")
-            with context.workers.start(context.sides.head(workload)) as worker:
+            with_usual_caches = replace(workload, metrics={FIRST_CALL.name: False})
+            with context.workers.start(context.sides.head(with_usual_caches)) as worker:
                 session = Session(worker, workload, examine=False, with_output=True)
                 profile = session.inspect(detail) or Profile(workload.profiler, ())
     except WorkloadError as error:

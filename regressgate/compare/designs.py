@@ -1,16 +1,17 @@
 """How two sides were sampled, side by side or on different days, and so which test their samples get."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from regressgate.model.metric import PROBE
-from regressgate.model.sample import Quantity, Sample
-from regressgate.stats.decisions import Criterion, Decision, Runs, decide_pairs, decide_runs
+from regressgate.model.metric import PROBE, Metric
+from regressgate.model.sample import TOTAL_TIME, Quantity, Sample
+from regressgate.stats.decisions import Criterion, Decision, Runs, decide_by_seed, decide_runs
 from regressgate.stats.estimates import Estimate, trimmed_mean
-from regressgate.stats.stopping import FEWEST_PAIRS, PAIRS_TO_REGRESS, RUNS_TO_REGRESS
+from regressgate.stats.stopping import FEWEST_PAIRS, PAIRS_TO_REGRESS, RUNS_TO_REGRESS, SEEDS_FOR_A_CHANGE
 
 BLIND_ABOVE = 0.30  # a run that cannot rule out this much on the total has not really looked
 _MACHINE_DRIFT = 0.02  # standard deviation of a log time from day to day
@@ -20,6 +21,9 @@ _NEXT_TO_NOTHING = 1e-30
 
 class Design(ABC):
     """The samples of two sides, and the test that fits them."""
+
+    is_last_look = False
+    needs_seeds = False  # too few hash seeds were tried for an exact difference to count
 
     def __init__(self, base: Sequence[Sample], head: Sequence[Sample]) -> None:
         self.base = base
@@ -32,6 +36,21 @@ class Design(ABC):
     @abstractmethod
     def surely_fell(self, quantity: Quantity) -> bool:
         """True if it fell, by however little, with 99% confidence."""
+
+    def having(self, metric: Metric) -> "Design":
+        """The same design, of only the samples that hold this figure."""
+        design = copy.copy(self)
+        design.base, design.head = ([s for s in side if s.has(metric)] for side in (self.base, self.head))
+        return design
+
+    def beyond_total(self, metric: Metric) -> float:
+        """By how much more than the total a figure changed, in logs, in the samples that hold it."""
+        own = self.having(metric)
+        old, new = (
+            median(_log(sample, Quantity(metric)) - _log(sample, TOTAL_TIME) for sample in side)
+            for side in (own.base, own.head)
+        )
+        return new - old
 
 
 def log_of(value: float, quantity: Quantity) -> float:
@@ -46,13 +65,27 @@ class PairedDesign(Design):
 
     def __init__(self, base: Sequence[Sample], head: Sequence[Sample], *, last_look: bool = False) -> None:
         super().__init__(base, head)
-        self._last_look = last_look
+        self.is_last_look = last_look
+        self._seeds = [f"own {at}" if s.hash_seed is None else s.hash_seed for at, s in enumerate(head)]
+        self.needs_seeds = len({*self._seeds}) < SEEDS_FOR_A_CHANGE and not last_look
 
     def test(self, quantity: Quantity, criterion: Criterion, peers: Sequence[Quantity] = ()) -> Decision:
-        return decide_pairs(self.log_ratios(quantity), criterion, last_look=self._last_look)
+        by_seed = defaultdict(list)
+        for seed, ratio in zip(self._seeds, self.log_ratios(quantity), strict=True):
+            by_seed[seed].append(ratio)
+        return decide_by_seed(list(by_seed.values()), criterion, last_look=self.is_last_look)
+
+    def having(self, metric: Metric) -> "PairedDesign":
+        pairs = [pair for pair in zip(self.base, self.head, strict=True) if all(s.has(metric) for s in pair)]
+        return PairedDesign([old for old, _ in pairs], [new for _, new in pairs], last_look=self.is_last_look)
+
+    def beyond_total(self, metric: Metric) -> float:
+        own = self.having(metric)
+        pairs = zip(own.log_ratios(Quantity(metric)), own.log_ratios(TOTAL_TIME), strict=True)
+        return median(figure - total for figure, total in pairs)
 
     def surely_fell(self, quantity: Quantity) -> bool:
-        fewest = FEWEST_PAIRS if self._last_look else PAIRS_TO_REGRESS
+        fewest = FEWEST_PAIRS if self.is_last_look else PAIRS_TO_REGRESS
         return len(self.head) >= fewest and self.estimate(quantity).surely_fell
 
     def estimate(self, quantity: Quantity) -> Estimate:

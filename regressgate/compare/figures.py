@@ -6,10 +6,10 @@ from statistics import quantiles
 
 from regressgate.compare.designs import Design
 from regressgate.compare.findings import Finding
-from regressgate.model.metric import PROBE, Metric
+from regressgate.model.metric import PROBE, DefaultMetric, Metric
 from regressgate.model.report import RowVerdict
 from regressgate.model.sample import Quantity, Sample, medians, typical
-from regressgate.model.workload import OpRule, Rules
+from regressgate.model.workload import MetricRule, OpRule, Rules
 from regressgate.stats.decisions import Criterion
 
 
@@ -19,28 +19,36 @@ def untested_figures(
     """Each with its threshold, if it is to be judged. Where the sides' declarations differ, head's holds."""
     found = []
     metrics = dict.fromkeys(metric for sample in (*head, *base) for metric, op in sample.series if op is None)
+    added = {metric.name for metric in metrics if not isinstance(metric, DefaultMetric)}
     for metric in (metric for metric in metrics if metric not in (total_time, PROBE)):
         old, new = (typical(side, Quantity(metric)) for side in (base, head))
         finding = Finding(kind="figure", name=metric.name, metric=metric, base=old, head=new)
-        if metric.category == "memory":
-            is_shown = rules.memory_threshold is not False
-            is_shown &= min(len(medians(side, metric)) for side in (base, head)) >= 2
+        if isinstance(metric, DefaultMetric):
+            is_shown = new is not None and metric.name not in added
+            is_shown &= bool(old or new or metric.needs)  # most workloads have no use for numpy
+        elif metric.category == "memory":
+            is_shown = min(len(medians(side, metric)) for side in (base, head)) >= 2
         else:
             is_shown = new is not None or _threshold(metric, rules) is not None
-        if is_shown:
+        if is_shown and rules.is_on(metric):
             found.append(replace(finding, threshold=None if old is None else _threshold(metric, rules)))
     return found
 
 
 def _threshold(metric: Metric, rules: Rules) -> float | None:
-    rule = rules.ops.get(metric.name, OpRule())
+    own, is_default = rules.metrics.get(metric.name), isinstance(metric, DefaultMetric)
+    rule = OpRule() if is_default else rules.ops.get(metric.name, OpRule())
+    if isinstance(own, MetricRule) and own.threshold is not None:
+        return own.threshold
     if rule.threshold is not None:
         return rule.threshold
-    if rule.ignore or not metric.gated:
+    if rule.ignore or not (metric.gated or own):
         return None
-    if metric.threshold is not None:
-        return metric.threshold
-    return rules.memory_threshold if metric.category == "memory" else rules.threshold
+    if metric.threshold is not None:  # a workload that allows its calls more allows its start as much
+        return max(metric.threshold, rules.threshold) if is_default else metric.threshold
+    if metric.category == "memory":
+        return Rules.memory_threshold if rules.memory_threshold is False else rules.memory_threshold
+    return rules.threshold
 
 
 def needs_test(finding: Finding) -> bool:

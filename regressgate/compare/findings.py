@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from regressgate.model.errors import DeviceAbsentError, RegressgateError
-from regressgate.model.metric import Metric
-from regressgate.model.notes import Note
+from regressgate.model.metric import Effort, Metric
+from regressgate.model.notes import Clue, Note
 from regressgate.model.profile import Domain, OpId
 from regressgate.model.report import RowVerdict, Verdict
 from regressgate.model.sample import Quantity
@@ -34,7 +34,7 @@ class Finding:
     verdict: RowVerdict | None = None  # None when it was not judged by itself
     threshold: float | None = None
     test: Decision | None = None  # the statistical test, where there was one
-    judged_in: str | None = None  # the name of the sum that holds this op
+    judged_in: str | None = None  # the name of the sum that holds this op, or of the total
 
     def decided(self, test: Decision) -> "Finding":
         return replace(self, verdict=test.verdict, threshold=test.criterion.threshold, test=test)
@@ -84,6 +84,9 @@ class Judgement:
     findings: tuple[Finding, ...] = ()
     status: Status = field(default_factory=Status)
     compared: tuple[str, ...] = ()
+    wanted: frozenset[Effort] = frozenset()  # of further samples
+    clues: tuple[Clue, ...] = ()
+    longest_run: int = 0
     totals: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
     seconds: float = 0.0
     base_commit: str | None = None

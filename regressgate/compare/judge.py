@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from regressgate.compare.clues import clues
+from regressgate.compare.default_figures import DefaultFigures
 from regressgate.compare.designs import BLIND_ABOVE, Design
 from regressgate.compare.figures import judged_figure, needs_test, untested_figures
 from regressgate.compare.findings import Finding, Judgement
@@ -16,7 +18,17 @@ from regressgate.compare.ops import (
 )
 from regressgate.compare.work import can_compare, is_small, output_difference, tolerance_of
 from regressgate.model import notes
-from regressgate.model.metric import TIME, Metric
+from regressgate.model.metric import (
+    ALLOCATED,
+    DEFAULT_METRICS,
+    GROWTH,
+    NUMPY_BYTES,
+    PEAK_MEMORY,
+    TIME,
+    DefaultMetric,
+    Effort,
+    Metric,
+)
 from regressgate.model.report import FAILURES
 from regressgate.model.sample import TOTAL_TIME, Evidence, Sample, medians
 from regressgate.model.work import OpWork
@@ -46,25 +58,30 @@ def judge(
     figures = untested_figures(base.samples, head.samples, TIME, rules)
     alpha = BUILD_ALPHA / declared
     each_alpha = row_alpha(table, alpha, sum(map(needs_test, figures)))
-    is_offset = table.has_grown and design.surely_fell(TOTAL_TIME)
-    findings = with_work(table, time_findings(table, design, alpha, each_alpha), is_offset=is_offset)
+    has_grown = table.has_grown or any(f.metric == NUMPY_BYTES and f.growth > 0 for f in figures)
+    is_offset = has_grown and design.surely_fell(TOTAL_TIME)
+    findings = time_findings(table, design, alpha, each_alpha)
+    defaults = DefaultFigures(design, findings[0], each_alpha, head.longest_run, is_offset)
+    findings = with_work(table, findings, is_offset=is_offset and table.has_grown)
     slower = _regressed_ops(findings)
     if head.ops_are_functions:
         findings = as_functions(findings, rules)
-    figures = [judged_figure(figure, design, each_alpha) for figure in figures]
-    if rules.memory_threshold is not False:
+    added = [judged_figure(f, design, each_alpha) for f in figures if not isinstance(f.metric, DefaultMetric)]
+    figures = [*added, *defaults.judged(figures)]
+    if rules.memory_threshold is not False and rules.is_on(ALLOCATED):
         figures += allocation_findings(table, rules.memory_threshold, is_offset=is_offset)
     findings += sorted(figures, key=lambda figure: figure.metric.category != "memory")
 
     judgement, difference = _assembled(table, base, head, findings)
     judgement = concluded(judgement, rules.threshold)
-    if is_offset and not table.is_mixed:
+    judgement = replace(judgement, clues=tuple(clues(figures, base, head))).noted(*defaults.remarks)
+    if is_offset and table.has_grown and not table.is_mixed:
         judgement = judgement.noted(notes.GrowthOffset())
     if spared := slower - _regressed_ops(findings):
         judgement = judgement.noted(notes.FunctionsSlower(tuple(sorted(spared))))
     if _has_kernels(base) and not _has_kernels(head):
         return replace(judgement, verdict="error", reason=notes.KernelsMissing(), status=Status(failed=True))
-    status = _status(judgement, may_be_offset=table.has_grown, is_offset=is_offset)
+    status = _status(judgement, may_be_offset=has_grown, is_offset=is_offset)
     if difference and output_may_differ:
         judgement = judgement.noted(difference)
     elif difference:
@@ -72,7 +89,15 @@ def judge(
         status = _status(judgement, may_be_offset=False, is_offset=is_offset)
         if is_small(base.output or ()) and len(head.samples) < _PROCESSES_FOR_A_SMALL_OUTPUT:
             status = replace(status, inconclusive=True)
-    return replace(judgement, status=status)
+    wanted = _wanted(judgement, design)
+    if defaults.wanted or (status.failed and design.needs_seeds):
+        status = replace(status, inconclusive=True)
+    return replace(judgement, status=status, wanted=wanted.union(defaults.wanted))
+
+
+def _wanted(judgement: Judgement, design: Design) -> frozenset[Effort]:
+    leans = any(finding.test and finding.test.needs_seeds for finding in judgement.findings)
+    return frozenset(["hash seed"] if leans or (judgement.verdict in FAILURES and design.needs_seeds) else [])
 
 
 def judge_work(rules: Rules, base: Evidence, head: Evidence) -> Judgement:
@@ -107,11 +132,17 @@ def concluded(judgement: Judgement, threshold: float) -> Judgement:
     if detectable is None or detectable > max(BLIND_ABOVE, threshold * SLACK):
         return replace(judgement, verdict="inconclusive", reason=notes.TooNoisy(BLIND_ABOVE))
     if "inconclusive" in verdicts:
-        missing = [f.name for f in judgement.findings if f.verdict == "inconclusive" and not f.test]
-        reason = notes.MetricMissing(missing[0]) if missing else None
+        untested = [f for f in judgement.findings if f.verdict == "inconclusive" and not f.test]
+        reason = _why_untested(untested[0], judgement) if untested else None
         return replace(judgement, verdict="inconclusive", reason=reason)
     has_gain = "improved" in verdicts and judgement.total is not None and judgement.total.growth < 0
     return replace(judgement, verdict="improved" if has_gain else "pass")
+
+
+def _why_untested(finding: Finding, judgement: Judgement) -> notes.Note:
+    if finding.metric == GROWTH:
+        return notes.GrowthUnproven(judgement.longest_run)
+    return notes.MetricMissing(finding.name)
 
 
 def process_totals(samples: Sequence[Sample], total_time: Metric) -> tuple[float, ...]:
@@ -141,16 +172,29 @@ def _assembled(
     outputs = head.unsteady or (head.output,)  # an unsteady one has changed only if none of them is base's
     has_output = bool(rules.output) and can_compare(base.output, outputs[0])
     differences = [output_difference(base.output or (), each or (), tolerance_of(rules)) for each in outputs]
-    has_memory = any(finding.metric.category == "memory" for finding in findings)
+    has_memory = any(f.metric.category == "memory" and f.base is not None for f in findings)
     compared = {"time": table.is_timed, "work": table.has_work, "memory": has_memory, "output": has_output}
+    own_notes = head.notes
+    if rules.output and _agree_in_pairs(base, head, rules):
+        compared["output"] = True
+        own_notes = tuple(note for note in own_notes if not isinstance(note, notes.UnsteadyOutput))
     judgement = Judgement(
         verdict="pass",
-        notes=(*head.notes, *_unknown_ops(table, findings)),
+        notes=(*own_notes, *_unknown_ops(table, findings)),
         findings=tuple(findings),
         compared=tuple(name for name, was_compared in compared.items() if was_compared),
+        longest_run=head.longest_run,
         totals=(process_totals(base.samples, TIME), process_totals(head.samples, TIME)),
     )
     return judgement, differences[0] if has_output and all(differences) else None
+
+
+def _agree_in_pairs(base: Evidence, head: Evidence, rules: Rules) -> bool:
+    """An output that follows the hash seed varies between pairs, and can still be compared within each."""
+    if not base.unsteady or len(base.unsteady) != len(head.unsteady) or head.samples[0].hash_seed is None:
+        return False
+    pairs = zip(base.unsteady, head.unsteady, strict=True)
+    return not any(output_difference(old, new, tolerance_of(rules)) for old, new in pairs)
 
 
 def _unknown_ops(table: OpTable, findings: Sequence[Finding]) -> Iterator[notes.Note]:
@@ -158,6 +202,10 @@ def _unknown_ops(table: OpTable, findings: Sequence[Finding]) -> Iterator[notes.
     for pattern in table.rules.ops if table.is_timed else ():
         if "*" not in pattern and not table.matching([pattern]) and pattern not in figures:
             yield notes.UnknownOp(pattern)
+    given = {metric.name for sample in table.samples[1] for metric, _ in sample.series}
+    for name in table.rules.metrics:
+        if name not in {*given, *DEFAULT_METRICS, PEAK_MEMORY.name, ALLOCATED.name}:
+            yield notes.UnknownMetric(name)
 
 
 def _has_kernels(side: Evidence) -> bool:

@@ -19,6 +19,7 @@ from regressgate.config.convert import (
 )
 from regressgate.model.benchmark import BENCHMARK_KIND
 from regressgate.model.errors import SettingError, suggest
+from regressgate.model.metric import DEFAULT_METRICS, PEAK_MEMORY
 from regressgate.model.registry import Registry
 from regressgate.model.workload import Settings, Workload
 from regressgate.profilers import PROFILERS
@@ -29,7 +30,7 @@ MAX_MATRIX = 1000
 ANCHOR_PREFIXES = ("x-", ".")  # top-level keys that are free to hold anchors
 
 _TOP_KEYS = ("regressgate", "defaults", "workloads")
-_MERGED_KEYS = ("params", "env", "ops", "groups")  # a workload adds to the defaults' entries
+_MERGED_KEYS = ("params", "env", "ops", "groups", "metrics")  # a workload adds to the defaults' entries
 _VARIED_SETTINGS = ("threads", "device", "backend")  # a matrix or --set may name these, beside params
 _BACKENDS = ("eager", "torch.compile")
 _FUNCTION = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
@@ -169,6 +170,7 @@ def read_settings(node: Node, kind_name: str, kind: Kind) -> dict[str, Any]:
         raise fault("backend", f"backend must be {', '.join(_BACKENDS)} or `module:function`.")
     if any("=" in name or not name for name in values.get("env", ())):
         raise fault("env", "env must be a mapping of `NAME: value`.")
+    _check_metric_names(keys.get("metrics", Node("", 1)))
     if "device" in values:
         values["device"] = values["device"].lower()
     if values.get("memory_threshold") is True:
@@ -180,6 +182,19 @@ def read_settings(node: Node, kind_name: str, kind: Kind) -> dict[str, Any]:
             line = _lines(node, "").get(error.key, keys["params"].line)
             raise ConfigError(line, str(error), error.key) from None
     return values
+
+
+def _check_metric_names(metrics: Node) -> None:
+    """Only a run can tell which metrics a kind adds, but a default one's name may be misspelt."""
+    spellings = {_letters(name): name for name in (*DEFAULT_METRICS, PEAK_MEMORY.name)}
+    for name, rule in metrics.entries("metrics").items():
+        meant = spellings.get(_letters(name), name)
+        if meant != name:
+            raise ConfigError(rule.line, f"metrics: there is no '{name}'. Did you mean '{meant}'?", "metrics")
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower()).removesuffix("s")
 
 
 def _profiler(keys: Mapping[str, Node], kind: Kind) -> str:

@@ -14,9 +14,11 @@ from regressgate.gate.publish import make_folder
 from regressgate.measure.code import find_exact_commit
 from regressgate.model import notes
 from regressgate.model.errors import RegressgateError
-from regressgate.model.report import Comparison
+from regressgate.model.metric import DefaultMetric
+from regressgate.model.report import Cause, Comparison
 from regressgate.model.work import Work
 from regressgate.report.comparison import noted
+from regressgate.report.notes import text_of
 from regressgate.store.baselines import baseline_path
 from regressgate.store.reports import SIDES, keep_trace
 
@@ -25,12 +27,20 @@ def with_causes(
     context: RunContext, plan: Plan, judgement: Judgement, comparison: Comparison, folder: Path
 ) -> Comparison:
     """The comparison with its causes, and with its traces saved in the report `folder`."""
+    comparison = replace(comparison, causes=tuple(map(_as_cause, judgement.clues)))
+    failed = [finding.metric for finding in judgement.findings if finding.verdict == "regressed"]
+    if all(isinstance(metric, DefaultMetric) for metric in failed):  # the typical call would show nothing
+        return comparison
     context.say(f"{comparison.id}: finding the cause")
     try:
         with tempfile.TemporaryDirectory(prefix="regressgate-causes-") as scratch:
             return _explained(context, plan, judgement, comparison, folder, Path(scratch))
     except Exception as error:  # whatever goes wrong here, the verdict must reach the user
         return noted(comparison, notes.NoCause(error))
+
+
+def _as_cause(clue: notes.Clue) -> Cause:
+    return Cause(file=clue.file if isinstance(clue, notes.SlowerImport) else None, text=text_of(clue))
 
 
 def _explained(
@@ -63,7 +73,7 @@ def _explained(
         comparison = noted(comparison, notes.TracesLost(error))
     if not causes and head.captures:
         comparison = noted(comparison, notes.NoCause())
-    return replace(comparison, causes=causes, traces=(traces[0], traces[1]))
+    return replace(comparison, causes=(*causes, *comparison.causes), traces=(traces[0], traces[1]))
 
 
 def _stored_base(context: RunContext, plan: Stored) -> tuple[str | None, Work | None]:

@@ -13,7 +13,9 @@ from regressgate.measure.sampler import Sampler
 from regressgate.model import notes
 from regressgate.model.benchmark import NoSuchTestError
 from regressgate.model.errors import RegressgateError, WorkloadError
-from regressgate.model.sample import Record
+from regressgate.model.metric import DEFAULT_METRICS, MEAN, START
+from regressgate.model.sample import Evidence, Record, medians
+from regressgate.model.workload import Workload
 from regressgate.stats.stopping import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairLimits, sample_pairs, sample_runs
 
 PROCESSES_PER_RUN = 2
@@ -77,8 +79,8 @@ def _next_plan(plan: Paired, error: RegressgateError) -> Plan | None:
 def _head_only(context: RunContext, plan: HeadOnly) -> Judgement:
     context.say(f"{plan.workload.id}: new")
     sampler = Sampler(context.workers, [context.sides.head(plan.workload)])
-    seconds = sampler.sample()
-    return replace(describe_alone(plan.workload, sampler.evidence()[0], plan.reason), seconds=seconds)
+    sampler.sample()
+    return replace(describe_alone(plan.workload, sampler.evidence()[0], plan.reason), seconds=sampler.seconds)
 
 
 def _paired(context: RunContext, plan: Paired) -> Judgement:
@@ -97,14 +99,18 @@ def judge_pairs(
 
     def take() -> float:
         context.say(f"{workload.id}: pair {sampler.count + 1}")
+        if 0 < sampler.count < first_look:  # only to learn what the next pair needs
+            look(False)
         return sampler.sample()
 
     def look(is_last: bool) -> Judgement:
         base, head = sampler.evidence()
         design = PairedDesign(base.samples, head.samples, last_look=is_last)
-        return judge(
+        judgement = judge(
             workload, base, head, design, declared=context.declared, output_may_differ=output_may_differ
         )
+        sampler.wanted = judgement.wanted
+        return judgement
 
     judgement = sample_pairs(take, look, PairLimits(workload.budget, first_look))
     if sampler.take_turns:
@@ -135,7 +141,7 @@ class _StoredRuns:
         # Head is stepped as the baseline was, so that its work is counted at the same iteration.
         warmup = next(filter(plan.baseline.is_current, self._records), plan.baseline.reference).warmup
         side = context.sides.head(replace(plan.workload, warmup=warmup))
-        self._sampler = Sampler(context.workers, [side], next((r.loops for r in self._records), None))
+        self._sampler = Sampler(context.workers, [side], next(iter(self._records), None))
         self._no_replay: notes.NoReplay | None = None
 
     def runs(self) -> Iterator[Judgement | None]:
@@ -147,7 +153,8 @@ class _StoredRuns:
         self._context.say(f"{self._workload.id}: run {run + 1}")
         for _ in range(PROCESSES_PER_RUN):
             self._sampler.sample(run)
-        return self._sampler.seconds
+            self._sampler.wanted = frozenset()  # one process of a run is enough
+        return self._sampler.spent_s
 
     def _look(self) -> Judgement:
         workload, taken = self._workload, self._sampler.taken[0]
@@ -156,9 +163,11 @@ class _StoredRuns:
             used = self._records[0].machine.accelerator
             raise WorkloadError(f"Its baseline ran on {used}, and head's capture shows no accelerator.")
         if record and self._baseline.is_current(record):
-            design = StoredDesign(record.evidence.samples, head.samples)
-            judgement = judge(workload, record.evidence, head, design, declared=self._context.declared)
-            judgement = _with_drift(judgement)
+            base = comparable(record, workload)
+            design = StoredDesign(base.samples, head.samples)
+            judgement = judge(workload, base, head, design, declared=self._context.declared)
+            judgement = _with_drift(judgement).noted(*_lacking(workload, base, head))
+            self._sampler.wanted = judgement.wanted
         else:
             note = notes.OtherMachine(str(self._baseline.reference.machine), is_outdated=record is not None)
             record = self._baseline.reference
@@ -187,6 +196,26 @@ class _StoredRuns:
             return None
         note = notes.ReplayPassed if paired.verdict in ("pass", "improved") else notes.Replayed
         return replace(paired, seconds=paired.seconds + stored.seconds).noted(note(plan.commit))
+
+
+def comparable(record: Record, workload: Workload) -> Evidence:
+    """A baseline's evidence, without the times of its start if they are those of another `preload:`."""
+    if record.preload == workload.preload:
+        return record.evidence
+    samples = (
+        replace(sample, series={key: values for key, values in sample.series.items() if key[0] not in START})
+        for sample in record.evidence.samples
+    )
+    return replace(record.evidence, samples=tuple(samples))
+
+
+def _lacking(workload: Workload, base: Evidence, head: Evidence) -> Iterator[notes.Note]:
+    """Head gets no long run where the baseline had none."""
+    expected = [
+        m for m in DEFAULT_METRICS.values() if medians(head.samples, m) or (m == MEAN and not workload.run)
+    ]
+    if names := [m.name for m in expected if m.needs and workload.is_on(m) and not medians(base.samples, m)]:
+        yield notes.BaselineLacks(tuple(names))
 
 
 def _with_drift(judgement: Judgement) -> Judgement:

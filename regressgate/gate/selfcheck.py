@@ -10,6 +10,7 @@ from regressgate.gate.context import RunContext, preflight
 from regressgate.gate.run import judge_pairs, too_few_pairs
 from regressgate.measure.sampler import Sampler
 from regressgate.model.errors import WorkloadError
+from regressgate.model.metric import DefaultMetric
 from regressgate.model.notes import TooFewPairs
 from regressgate.model.workload import Workload
 from regressgate.stats.decisions import pairs_to_prove, smallest_provable
@@ -45,12 +46,13 @@ def selfcheck(context: RunContext, workloads: Sequence[Workload]) -> Iterator[Se
             side = context.sides.head(workload)
             sampler = Sampler(context.workers, [side, side])
             judgement = judge_pairs(context, sampler)
-            while sampler.count < _PAIRS and sampler.seconds < workload.budget:
+            sampler.wanted = frozenset()
+            while sampler.count < _PAIRS and sampler.spent_s < workload.budget:
                 sampler.sample()
         except WorkloadError as error:
             yield Selfcheck(workload, Judgement.of_error(error))
             continue
-        pair_s = sampler.seconds / sampler.count
+        pair_s = sampler.spent_s / sampler.count
         design = PairedDesign(*(side.samples for side in sampler.taken))
         total, *others = sensitivities(judgement, design, pair_s, workload.budget)
         too_few = None
@@ -65,7 +67,8 @@ def sensitivities(
     """The total's first. Each has the alpha that the gate's own test gave it."""
     affordable = max(int(budget_s / pair_s), FEWEST_PAIRS)
     for finding in judgement.findings:
-        if finding.test and finding.kind in ("total", "op", "figure"):
+        is_default = isinstance(finding.metric, DefaultMetric)  # not every sample has those
+        if finding.test and finding.kind in ("total", "op", "figure") and not is_default:
             threshold, alpha = finding.test.criterion.threshold, finding.test.criterion.alpha
             noise = design.estimate(finding.quantity).error * math.sqrt(len(design.head))
             smallest = smallest_provable(affordable, noise, alpha)

@@ -12,12 +12,13 @@ from regressgate.config.definition import definition_changes, definition_of
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
 from regressgate.gate.context import RunContext, preflight
-from regressgate.gate.run import PROCESSES_PER_RUN, changed_versions
+from regressgate.gate.run import PROCESSES_PER_RUN, changed_versions, comparable
 from regressgate.measure.code import identify_code
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
 from regressgate.model import notes
 from regressgate.model.errors import RegressgateError
+from regressgate.model.metric import Effort
 from regressgate.model.sample import Baseline, Record
 from regressgate.model.work import Work
 from regressgate.model.workload import Workload
@@ -28,6 +29,7 @@ from regressgate.worker.server import Server
 
 _RUNS = 8  # each under fresh fork servers
 _FEWEST_RUNS = 3  # when the budget is spent
+_THOROUGH: frozenset[Effort] = frozenset({"long run", "cold start"})
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,10 @@ def update_baselines(context: RunContext, workloads: Sequence[Workload]) -> Iter
                 sampler = samplers[workload.id]
                 # The hash seed can steer work and is the fork server's, so one process of each is examined.
                 for process in range(PROCESSES_PER_RUN):
-                    sampler.sample(run, examine=not process and run < _FEWEST_RUNS)
-                if run + 1 < _RUNS and (run + 1 < _FEWEST_RUNS or sampler.seconds < workload.budget):
+                    is_thorough = not process and run < _FEWEST_RUNS
+                    sampler.wanted = _THOROUGH if is_thorough else frozenset()
+                    sampler.sample(run, examine=is_thorough)
+                if run + 1 < _RUNS and (run + 1 < _FEWEST_RUNS or sampler.spent_s < workload.budget):
                     continue
                 update = _store(context, workload, _record(context, sampler))
             except RegressgateError as error:
@@ -87,6 +91,8 @@ def _record(context: RunContext, sampler: Sampler) -> Record:
         loops=sampler.pace.loops,
         warmup=side.workload.warmup,
         evidence=taken.evidence(),
+        run_length=sampler.long_runs.length,
+        preload=side.workload.preload,
     )
 
 
@@ -106,8 +112,8 @@ def _store(context: RunContext, workload: Workload, record: Record) -> Update:
     remarks += [notes.OutdatedTimes(str(other.machine)) for other in new.others if not new.is_current(other)]
     before, head = old.on(record.machine), replace(record.evidence, notes=())
     if before:
-        design = StoredDesign(before.evidence.samples, head.samples)
-        judgement = judge(workload, before.evidence, head, design)
+        base = comparable(before, workload)
+        judgement = judge(workload, base, head, StoredDesign(base.samples, head.samples))
     else:
         judgement = judge_work(workload, old.reference.evidence, head)
     libraries = changed_versions((before or old.reference).libraries, record.libraries)

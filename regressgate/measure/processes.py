@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -21,6 +22,7 @@ from regressgate.config.project import Project
 from regressgate.measure.scratch import scratch_folder
 from regressgate.model.device import device_named
 from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.model.metric import FIRST_CALL
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Site
 from regressgate.model.workload import Workload
@@ -39,7 +41,8 @@ _POLL_S = 0.2
 _LOG_LIMIT_BYTES = 1 << 20
 _LOG_TAIL_BYTES = 4000
 _START_TIMEOUT_S = 300.0  # for importing libraries from a cold disk, which is not the workload's doing
-_MOST_SERVERS = 4
+_MOST_SPECS = 4
+HASH_SEED = "PYTHONHASHSEED"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -147,6 +150,7 @@ class Side:
     head_checkout: Path | None = None  # given for base, which must load none of it
     python: str = sys.executable
     is_paired: bool = False  # with another checkout
+    is_twin: bool = False  # of the side that it is compared with
 
     @property
     def can_fork(self) -> bool:
@@ -170,7 +174,10 @@ class _ServerSpec:
             *PROFILERS.load(workload.profiler).preload,
             *workload.preload,
         )
-        env = dict.fromkeys(_THREAD_VARIABLES, str(workload.threads)) | dict(workload.env)
+        env = dict.fromkeys(_THREAD_VARIABLES, str(workload.threads))
+        if workload.is_on(FIRST_CALL):  # they lie outside inductor's cache, so only one side would make them
+            env["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
+        env |= workload.env
         return cls(
             side.python,
             tuple(sorted({"numpy.random", *modules})) if side.can_fork else (),
@@ -179,13 +186,14 @@ class _ServerSpec:
 
 
 class _ForkServerProcess:
-    def __init__(self, spec: _ServerSpec, folder: Path) -> None:
+    def __init__(self, spec: _ServerSpec, folder: Path, hash_seed: str) -> None:
+        self.start_s = 0.0
         self._preload: tuple[str, ...] | None = spec.preload
         self._channel = Channel[ForkServer](folder, lambda: self._process.poll())
         with self._channel.log.open("ab") as log:
             self._process: subprocess.Popen[bytes] = subprocess.Popen(
                 [spec.python, start.__file__, "fork_server", self._channel.address],
-                env=env_without_coverage() | dict(spec.env),
+                env=env_without_coverage() | {HASH_SEED: hash_seed} | dict(spec.env),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -199,7 +207,9 @@ class _ForkServerProcess:
     def ask(self, request: Request[ForkServer, R]) -> R:
         if self._preload is not None:
             modules, self._preload = self._preload, None
+            started = time.monotonic()
             self.ask(Request(ForkServer.preload, modules))
+            self.start_s = time.monotonic() - started
         try:
             return self._channel.ask(request, timeout_s=_START_TIMEOUT_S, doing="importing libraries")
         except BaseException:  # an answer may still be on its way, so the conversation cannot go on
@@ -233,13 +243,15 @@ class Worker:
             self._pid = server.ask(Request(ForkServer.fork, address, log))
         else:
             self._pid = server.ask(Request(ForkServer.spawn, command, log))
+        self.server_start_s = server.start_s
         self._channel.pid = None if self._wrapper else self._pid
 
-    def enter(self, side: Side) -> None:
+    def enter(self, side: Side, compile_cache: Path | None) -> None:
         kind, profiler = KINDS.target(side.workload.kind), PROFILERS.target(side.workload.profiler)
         assert kind and profiler
         checkouts = side.checkout, side.head_checkout
-        job = Job(self._site, kind, profiler, side.project.import_paths, *checkouts, side.is_paired)
+        paths = side.project.import_paths
+        job = Job(self._site, kind, profiler, paths, *checkouts, side.is_paired, compile_cache)
         self._channel.ask(Request(Server.enter, job), timeout_s=_START_TIMEOUT_S, doing="starting")
 
     def ask(self, request: Request[Server, R], *, doing: str = "running", allowance: float = 1) -> R:
@@ -282,31 +294,55 @@ class Workers(contextlib.ExitStack):
         # A socket's path must be short.
         short = None if len(tempfile.gettempdir()) < 60 or sys.platform == "win32" else "/tmp"
         self._folder = self.enter_context(scratch_folder(short))
-        self._servers: dict[_ServerSpec, _ForkServerProcess] = {}
+        self._servers: dict[_ServerSpec, dict[int, _ForkServerProcess]] = {}  # by the number of their seed
+        self._seeds: dict[int, str] = {}
+        self._caches: dict[object, Path] = {}
         self.callback(self.renew_fork_servers)
 
     def renew_fork_servers(self) -> None:
         """Later workers come from fresh fork servers, and so are independent of the earlier ones."""
-        while self._servers:
-            self._servers.popitem()[1].close()
+        for seed in list(self._seeds):
+            self.forget_seed(seed)
+
+    def forget_seed(self, seed: int) -> None:
+        """Close its fork servers. The number may be used again, for another seed."""
+        self._seeds.pop(seed, None)
+        for servers in self._servers.values():
+            if seed in servers:
+                servers.pop(seed).close()
 
     @staticmethod
     def share_a_fork_server(sides: Sequence[Side]) -> bool:
         return len({_ServerSpec.of(side) for side in sides}) == 1
 
+    def compile_cache(self, side: Side) -> Path | None:
+        """A folder of this side's own. None where no first call is judged, and the usual caches serve."""
+        if not side.workload.is_on(FIRST_CALL):
+            return None
+        key = side.checkout, side.workload.id, side.is_twin
+        return self._caches.setdefault(key, self._folder / f"cache-{len(self._caches)}")
+
     @contextlib.contextmanager
-    def start(self, side: Side, *, wrapped: bool = True) -> Iterator[Worker]:
-        """A worker that will not be profiled need not be `wrapped` by its profiler's command."""
-        worker = Worker(side, self._server(_ServerSpec.of(side)), self._folder, wrapped=wrapped)
+    def start(self, side: Side, *, wrapped: bool = True, seed: int = 0) -> Iterator[Worker]:
+        """Workers with one `seed` number hash alike. One that will not be profiled need not be `wrapped`."""
+        worker = Worker(side, self._server(_ServerSpec.of(side), seed), self._folder, wrapped=wrapped)
         try:
-            worker.enter(side)
+            worker.enter(side, self.compile_cache(side))
             yield worker
         finally:
             worker.kill()
 
-    def _server(self, spec: _ServerSpec) -> _ForkServerProcess:
-        server = self._servers.pop(spec, None)
-        self._servers[spec] = server if server and server.alive else _ForkServerProcess(spec, self._folder)
-        if len(self._servers) > _MOST_SERVERS:
-            self._servers.pop(next(iter(self._servers))).close()
-        return self._servers[spec]
+    def _server(self, spec: _ServerSpec, seed: int) -> _ForkServerProcess:
+        servers = self._servers[spec] = self._servers.pop(spec, {})
+        if not (seed in servers and servers[seed].alive):
+            servers[seed] = _ForkServerProcess(spec, self._folder, self._seed(seed))
+        if len(self._servers) > _MOST_SPECS:
+            for server in self._servers.pop(next(iter(self._servers))).values():
+                server.close()
+        return servers[seed]
+
+    def _seed(self, number: int) -> str:
+        """The first is the environment's, if it sets one: a stored output may depend on it."""
+        inherited = os.environ.get(HASH_SEED, "")
+        seed = inherited if inherited.isdigit() and not number else str(random.SystemRandom().getrandbits(32))
+        return self._seeds.setdefault(number, seed)

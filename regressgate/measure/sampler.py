@@ -4,22 +4,23 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import psutil
 
-from regressgate.compare.work import agreed_work, is_small, output_difference, tolerance_of
-from regressgate.measure.machine import choose_cores, pin, usable_cores
-from regressgate.measure.processes import Side, Workers
-from regressgate.measure.session import PASSES, MachineSpeed, Pace, Pass, Session, blaming
+from regressgate.measure.efforts import CompileCaches, HashSeeds, LongRuns
+from regressgate.measure.machine import choose_cores, pin
+from regressgate.measure.passes import PASSES, MachineSpeed, Pace, Pass, SteadyTime
+from regressgate.measure.processes import DiedError, Side, TimedOutError, Workers
+from regressgate.measure.samples import Samples
+from regressgate.measure.session import Session, blaming
 from regressgate.model import notes
-from regressgate.model.metric import TIME
-from regressgate.model.profile import Profile
-from regressgate.model.sample import Evidence, Sample
-from regressgate.model.work import OpWork, Output, Work
-from regressgate.model.workload import Workload
-from regressgate.worker.messages import Origins, Request
+from regressgate.model.errors import WorkloadError
+from regressgate.model.metric import Effort
+from regressgate.model.sample import Evidence, Record, Sample
+from regressgate.stats.stopping import SEEDS_FOR_A_CHANGE
+from regressgate.worker.messages import Request
 from regressgate.worker.server import Server
 
 _EXAMINED_PROCESSES = 2  # a side; their work and output must agree to count as exact
@@ -28,48 +29,106 @@ _LONGEST_LOOPED_STEP_NS = 1e8
 _MOST_PROFILED_LOOPS = 64
 _ROUNDS_SPAN_NS = 8e7  # the unprofiled time that one process's rounds aim to add up to
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 11
-_ROUNDS_ALWAYS_TAKEN = 4  # of a pass that has had enough time
 _LONG_ITERATION_NS = 3e8  # above this, new processes are a better use of time than more rounds
-_SLOW_IMPORTS_S = 1.0
 
 
 class Sampler:
-    def __init__(self, workers: Workers, sides: Sequence[Side], loops: int | None = None) -> None:
-        """`loops` is a baseline's, so that head is stepped as it was."""
+    def __init__(self, workers: Workers, sides: Sequence[Side], stored: Record | None = None) -> None:
+        """`stored` is a baseline's, so that head is stepped as it was."""
         is_paired = any(side.head_checkout for side in sides)
-        self.sides = [replace(side, is_paired=is_paired) for side in sides]
+        self.sides = [
+            replace(side, is_paired=is_paired, is_twin=side in sides[:at]) for at, side in enumerate(sides)
+        ]
         self.taken = [Samples(side.workload) for side in sides]
         self.seconds = 0.0
         self.pace: Pace | None = None
         self.take_turns = any(side.workload.take_turns for side in sides)
+        self.wanted: frozenset[Effort] = frozenset()  # of the next samples
+        self.long_runs = LongRuns(sides[-1].workload, stored.run_length if stored else None)
         self._workers = workers
-        self._loops = loops
+        self._loops = stored.loops if stored else None
+        self._caches, self._seeds = CompileCaches(workers, self.sides), HashSeeds(workers, self.sides)
+        self._compiling_s = 0.0
+        self._sessions: dict[int, Session] = {}  # of the sample under way
 
     @property
     def count(self) -> int:
         return len(self.taken[0].samples)
 
+    @property
+    def spent_s(self) -> float:
+        """What counts against the budget. Compiling once does not, or it would leave no time for samples."""
+        return self.seconds - self._compiling_s
+
     def evidence(self) -> list[Evidence]:
         return [side.evidence() for side in self.taken]
 
     def sample(self, fork_server: int = 0, *, examine: bool = False) -> float:
-        """One more process on each side, from the fork servers of this number. Returns the seconds so far."""
+        """One more process on each side, from the fork servers of this number. Returns `spent_s`."""
         started = time.monotonic()
-        examine = examine or self.count < _EXAMINED_PROCESSES
-        if self.count and not self._workers.share_a_fork_server(self.sides):
-            self._workers.renew_fork_servers()  # or each one's own bias would be in every pair
+        is_new_seed = self._seeds.advance(self.wanted, self.spent_s / max(self.count, 1))
+        examine |= self.count < _EXAMINED_PROCESSES
+        examine |= is_new_seed and self._seeds.number < SEEDS_FOR_A_CHANGE  # a seed can steer the work
+        try:
+            self._take(fork_server, examine)
+        except WorkloadError as error:
+            self._do_without_long_runs(error)
+            self._take(fork_server, examine)
+        if self.count == 1 and not self._caches.are_empty:
+            self._compiling_s = sum(sum(s.ready.start_ns.values()) for s in self._sessions.values()) / 1e9
+        self.seconds += time.monotonic() - started
+        return self.spent_s
+
+    def _do_without_long_runs(self, error: WorkloadError) -> None:
+        """A workload may have only so much input. Any other error is raised, as is one new in head."""
+        calls = max((session.calls for session in self._sessions.values()), default=0)
+        usual = self.sides[-1].workload.warmup + (self.pace.rounds * self.pace.loops if self.pace else 0)
+        if (
+            isinstance(error, TimedOutError | DiedError)
+            or calls <= usual
+            or not self.long_runs.length.long_run
+        ):
+            raise error
+        if self.sides[0].head_checkout and error.side == self.sides[1].label:
+            base = Sampler(self._workers, self.sides[:1])
+            base.sample()
+            if base.taken[0].longest_run > calls and not base.taken[0].cut_short:
+                raise error
+        self.long_runs.give_up()
+        self.taken[-1].cut_short = notes.RunCutShort(calls, error)
+
+    def _take(self, fork_server: int, examine: bool) -> None:
+        if not self.count or "cold start" in self.wanted:
+            self._caches.empty()
+        is_cold, self._sessions = self._caches.are_empty, {}
         waiting = random.sample(range(len(self.sides)), len(self.sides))
         cores: list[int] = []
+        pace: Pace | None = None
+        passes: dict[int, list[Pass]] = {}
         while waiting:
             with contextlib.ExitStack() as stack:
                 live: dict[int, Session] = {}
                 while waiting and not (live and self._must_take_turns(live)):
                     index = waiting.pop()
-                    live[index] = self._begin(index, stack, examine)
+                    live[index] = self._sessions[index] = self._begin(index, stack, examine)
                 cores = cores or self._cores(live)
-                self._measure(live, cores, fork_server)
-        self.seconds += time.monotonic() - started
-        return self.seconds
+                pace = pace or replace(self._next_pace(list(live.values())), is_cold=is_cold)
+                passes |= self._measure(live, cores, pace)
+            steady = [each for at in sorted(passes) for each in passes[at] if isinstance(each, SteadyTime)]
+            if pace.long_run:  # a side that comes later takes as many steps
+                pace = replace(pace, long_run=len(steady[0].steps_ns), long_run_s=math.inf)
+        assert pace
+        if pace.long_run:
+            self.long_runs.learn([each.steps_ns for each in steady])
+            for each in steady:
+                each.settling = self.long_runs.length.settling
+        samples = {}
+        for index, own in passes.items():
+            with self._blaming(index):
+                series = {key: values for each in own for key, values in each.series().items()}
+            samples[index] = Sample(series, fork_server, self._seeds.label)
+        for index, sample in samples.items():
+            self.taken[index].add(self._sessions[index], sample, pace)
 
     def _blaming(self, index: int) -> contextlib.AbstractContextManager[None]:
         return blaming(self.sides[index].label if len(self.sides) > 1 else None)
@@ -77,7 +136,8 @@ class Sampler:
     def _begin(self, index: int, stack: contextlib.ExitStack, examine: bool) -> Session:
         side = self.sides[index]
         with self._blaming(index):
-            worker = stack.enter_context(self._workers.start(side))
+            worker = stack.enter_context(self._workers.start(side, seed=self._seeds.number))
+            self._seeds.start_s = worker.server_start_s
             if side.is_paired and not self.taken[index].samples:  # head too, or only base would be slowed
                 worker.ask(Request(Server.watch_files))
             with_output = bool(side.workload.output) and (examine or self.taken[index].has_small_output)
@@ -99,8 +159,8 @@ class Sampler:
         has_own = threads == 1 and any(session.ready.parallel for session in live.values())
         return choose_cores(None if has_own else threads)
 
-    def _measure(self, live: dict[int, Session], cores: list[int], fork_server: int) -> None:
-        pace = self.pace = self.pace or self._choose_pace(list(live.values()))
+    def _measure(self, live: dict[int, Session], cores: list[int], pace: Pace) -> dict[int, list[Pass]]:
+        """Each side's passes, once it has ended."""
         for session in live.values():
             pin(session.ready.pid, cores)
         order = random.sample(list(live), len(live))
@@ -111,15 +171,14 @@ class Sampler:
         for index, session in live.items():
             with self._blaming(index):
                 session.finish()
-                series = {key: v for sides in (*passes, probes) for key, v in sides[index].series().items()}
-            self.taken[index].add(session, Sample(series, fork_server), pace)
+        return {index: [sides[index] for sides in (*passes, probes)] for index in live}
 
     def _take_rounds(self, sides: Mapping[int, Pass], probes: Mapping[int, Pass]) -> None:
         """The sides alternate strictly: each finds the caches as the other left them, at the same speed."""
         deadline = time.monotonic() + sum(each.enough_s for each in sides.values())
-        may_stop_early = len(sides) == len(self.sides)  # sides that take turns must get as many rounds
         for done in range(max(each.rounds for each in sides.values())):
-            if may_stop_early and done >= _ROUNDS_ALWAYS_TAKEN and time.monotonic() > deadline:
+            is_over = time.monotonic() > deadline or any(each.must_stop for each in sides.values())
+            if is_over and all(done >= each.fewest_rounds for each in sides.values()):
                 return
             for index, each in sides.items():
                 if done < each.rounds:
@@ -127,6 +186,14 @@ class Sampler:
                         each.take_round()
                         if each.is_timed and len(self.sides) == 1:
                             probes[index].take_round()
+
+    def _next_pace(self, sessions: list[Session]) -> Pace:
+        self.pace = self.pace or self._choose_pace(sessions)
+        if not all(session.ready.keeps_state for session in sessions):
+            self.long_runs.give_up()
+        return replace(
+            self.long_runs.paced(self.pace, self.wanted), takes_turns=len(sessions) < len(self.sides)
+        )
 
     def _choose_pace(self, sessions: list[Session]) -> Pace:
         iteration_ns = max(1.0, *(session.iteration_ns for session in sessions))
@@ -138,82 +205,3 @@ class Sampler:
         if iteration_ns > _LONG_ITERATION_NS:
             rounds = 3 if iteration_ns < 4 * _LONG_ITERATION_NS else 1
         return Pace(loops, 1 if resets else min(loops, _MOST_PROFILED_LOOPS), rounds)
-
-
-class Samples:
-    """One side's processes so far."""
-
-    def __init__(self, workload: Workload) -> None:
-        self._workload = workload
-        self.samples: list[Sample] = []
-        self.origins = Origins({}, ())
-        self.accelerator: str | None = None
-        self.start_method = ""
-        self._works: list[Work] = []
-        self._counts_only = True
-        self._outputs: list[Output] = []
-        self._remarks: dict[str, None] = {}
-        self._op_time = TIME
-        self._ops_are_functions = False
-        self._import_seconds: Mapping[str, float] = {}
-
-    @property
-    def has_small_output(self) -> bool:
-        return any(map(is_small, self._outputs[:1]))
-
-    def add(self, session: Session, sample: Sample, pace: Pace) -> None:
-        self.samples.append(sample)
-        self.start_method = "fork" if session.worker.forked else "spawn"
-        self.accelerator = session.ready.accelerator or self.accelerator
-        self._import_seconds = session.ready.import_seconds if session.worker.forked else {}
-        if session.output is not None:
-            self._outputs.append(session.output)
-        self._counts_only &= session.work is None
-        work = session.work
-        if self._counts_only:
-            work = agreed_work([_calls(profile, pace.profiled_loops) for profile in session.profiles])
-        if work:
-            self._works.append(work)
-        self._remarks |= dict.fromkeys(session.ready.notes)
-        for profile in session.profiles:
-            self._op_time = TIME.in_unit(profile.unit)
-            self._ops_are_functions = profile.ops_are_functions
-            self.accelerator = self.accelerator or profile.device
-            self._remarks |= dict.fromkeys(profile.notes)
-
-    def evidence(self) -> Evidence:
-        tolerance = tolerance_of(self._workload)
-        differences = (output_difference(self._outputs[0], other, tolerance) for other in self._outputs[1:])
-        unsteady = next(filter(None, differences), None)
-        return Evidence(
-            samples=tuple(self.samples),
-            work=agreed_work(self._works),
-            output=self._outputs[0] if self._outputs and not unsteady else None,
-            op_time=self._op_time,
-            ops_are_functions=self._ops_are_functions,
-            notes=(*map(notes.Remark, list(self._remarks)[:10]), *self._notes(unsteady)),
-            unsteady=tuple(self._outputs) if unsteady else (),
-        )
-
-    def _notes(self, unsteady: notes.OutputDiffers | None) -> Iterator[notes.Note]:
-        workload = self._workload
-        if unsteady:
-            yield notes.UnsteadyOutput(unsteady)
-        elif count := sum(array.non_finite for array in (self._outputs or [()])[0]):
-            yield notes.NonFiniteOutput(count)
-        if workload.profiler != "none" and not any(sample.ops for sample in self.samples):
-            yield notes.NoOps(workload.profiler)
-        if (seconds := sum(self._import_seconds.values())) > _SLOW_IMPORTS_S:
-            yield notes.SlowImports(seconds, (*workload.preload, *self._import_seconds))
-        if workload.threads > usable_cores():
-            yield notes.TooFewCores(workload.threads, usable_cores())
-
-
-def _calls(profile: Profile, loops: int) -> Work:
-    """Call counts, for a profiler with no other measure of work. Only the ranges are the same everywhere."""
-    whole = sum(op.self_time for op in profile.ops) or 1
-    ops = []
-    for op in profile.ops:
-        calls = None if op.count % loops else int(op.count // loops)
-        ops.append(OpWork(op.name, op.domain, calls, share=op.self_time / whole))
-    return Work(tuple(ops), tuple(op for op in ops if op.domain == "range"))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from regressgate.model.metric import ALLOCATED
+from regressgate.model.metric import ALLOCATED, DEFAULT_METRICS
 from regressgate.model.report import Comparison, Row
 
 ACCEPTANCE_SUFFIX = ".accepted.json"
@@ -55,6 +55,8 @@ def limited_rows(comparison: Comparison, ops: tuple[Row, ...]) -> list[tuple[str
 def slowdown(row: Row, comparison: Comparison) -> float:
     """How much worse a row got. From nothing, an op takes the total's, or else 100% for each call or unit."""
     sized = _sized(row, comparison)
+    if sized.change is None and _is_default(row):
+        return max((row.head or 0) / (DEFAULT_METRICS[row.name].smallest or 1), 1.0)
     if sized.change is None:
         return max((row.head if row.category == "other" else row.head_count) or 0, 1.0)
     return _worse(sized, sized.change)
@@ -64,7 +66,13 @@ def _worse(row: Row, change: float) -> float:
     return change if row.better == "lower" else -change
 
 
+def _is_default(row: Row) -> bool:
+    return row.name in DEFAULT_METRICS and row.domain is None and row.category == "memory"
+
+
 def _sized(row: Row, comparison: Comparison) -> Row:
+    if _is_default(row):
+        return row
     if row.category == "memory" and (row.change is None or row.change > _FROM_NEXT_TO_NOTHING):
         return next((figure for figure in comparison.figures if figure.name == ALLOCATED.name), row)
     return row if row.change is not None or row.category == "other" else comparison.total or row

@@ -75,6 +75,7 @@ class _Synchronised(Subject):
 
     def __init__(self, inner: Subject, module: Any, kind: str) -> None:
         self._inner, self._module = inner, module
+        self.first_call_ns = inner.first_call_ns
         self.accelerator = getattr(module, "get_device_name", lambda: kind)()
         if (reset := inner.reset) is not None:
             self.reset = lambda: (reset(), module.synchronize())

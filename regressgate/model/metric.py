@@ -35,6 +35,17 @@ class Metric:
         return replace(self, unit=unit)
 
 
+Effort = Literal["cold start", "long run", "growth run", "hash seed"]
+"""What is too costly for every sample. A workload's first has it, and others while a verdict needs it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DefaultMetric(Metric):
+    """One that the gate measures of any workload. It never equals an add-on's metric of the same name."""
+
+    needs: Effort | None = field(default=None, compare=False)
+
+
 TIME = Metric("time", "ns", category="time")  # of a whole iteration, or an op's self time
 PROBE = Metric("probe", "ns", category="time", gated=False)  # of fixed work: the machine's speed just then
 CALLS = Metric("calls", "calls", category="work", exact=True)
@@ -44,6 +55,15 @@ ALLOCATED = Metric("bytes allocated", "bytes", category="memory", exact=True, sm
 # The heap's layout alone moves a peak by a few megabytes.
 PEAK_MEMORY = Metric("peak memory", "bytes", category="memory", smallest=8 << 20)
 
+IMPORT = DefaultMetric("import", "ns", category="time", threshold=0.25, smallest=250e6, needs="cold start")
+SET_UP = replace(IMPORT, name="set-up")
+FIRST_CALL = replace(IMPORT, name="first call", smallest=10e6)
+MEAN = DefaultMetric("mean", "ns", category="time", needs="long run")
+GROWTH = DefaultMetric("memory growth", "bytes", category="memory", smallest=1 << 10, needs="growth run")
+NUMPY_BYTES = DefaultMetric("numpy bytes allocated", "bytes", category="memory", smallest=1 << 20)
+
+START = (IMPORT, SET_UP, FIRST_CALL)  # in the order in which they happen
+DEFAULT_METRICS = {metric.name: metric for metric in (*START, MEAN, GROWTH, NUMPY_BYTES)}
 BUILT_IN = (TIME, PROBE, CALLS, FLOPS, ELEMENTS, ALLOCATED, PEAK_MEMORY)
 _REPORTED = {metric.reported_as: metric for metric in (TIME, CALLS, FLOPS, ELEMENTS, ALLOCATED)}
 

@@ -20,6 +20,10 @@ class NotAccepted(Note, frozen=True):
     """Why an acceptance did not apply."""
 
 
+class Clue(Note, frozen=True):
+    """What the samples themselves show of why a default metric regressed. It becomes a cause."""
+
+
 class Remark(Note, frozen=True):
     """A kind's, a profiler's or the user's own words."""
 
@@ -40,6 +44,10 @@ class WorkNotComparable(Note, frozen=True):
 
 class UnknownOp(Note, frozen=True):
     pattern: str
+
+
+class UnknownMetric(Note, frozen=True):
+    name: str
 
 
 class OutputDiffers(Note, frozen=True):
@@ -85,6 +93,53 @@ class NoOps(Note, frozen=True):
 class SlowImports(Note, frozen=True):
     seconds: float
     modules: tuple[str, ...]
+
+
+class WorksOnce(Note, frozen=True):
+    """Later calls do a small part of the first call's work."""
+
+    first_ns: float
+    later_ns: float
+    is_test: bool = False
+
+
+class RunCutShort(Note, frozen=True):
+    calls: int
+    error: RegressgateError
+
+
+class GrowthUnproven(Note, frozen=True):
+    calls: int
+
+
+class StartMoved(Note, frozen=True):
+    """A stage of the start is slower, and the start as a whole is not."""
+
+    name: str
+
+
+class BaselineLacks(Note, frozen=True):
+    names: tuple[str, ...]  # of default metrics
+
+
+class SlowerImport(Clue, frozen=True):
+    module: str
+    base_ns: float
+    head_ns: float
+    is_library: bool = False
+    file: str | None = None
+
+
+class Stalls(Clue, frozen=True):
+    every: float  # calls
+    slow_ns: float
+    usual_ns: float
+    is_regular: bool
+
+
+class StillGrowing(Clue, frozen=True):
+    bytes_a_call: float
+    calls: int
 
 
 class TooFewCores(Note, frozen=True):

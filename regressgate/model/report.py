@@ -38,7 +38,7 @@ class Row:
     verdict: RowVerdict | None = None  # None when the row was not judged by itself
     threshold: float | None = None  # as applied, which in stored mode may be above the one asked for
     presence: Literal["both", "added", "removed"] = "both"
-    judged_in: str | None = None  # the name of the row in `groups` that holds this op
+    judged_in: str | None = None  # the name of the row in `groups` that holds this op, or Total
 
     @property
     def category(self) -> str:
@@ -84,6 +84,7 @@ class Comparison:
     figures: tuple[Row, ...] = ()  # of the whole workload, such as peak memory
     detectable: float | None = None  # the smallest slowdown of the total that this run rules out
     samples: int = 0  # head's processes
+    longest_run: int = 0  # the most calls that one of them made without the profiler
     totals: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())  # each process's, in ns: base's, head's
     seconds: float = 0.0  # spent measuring
     base_commit: str | None = None

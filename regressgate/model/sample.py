@@ -34,11 +34,15 @@ class Sample:
 
     series: Mapping[Key, Series]
     fork_server: int = 0  # samples with the same number are not independent
+    hash_seed: int | None = None  # of a pair; None where no other pair shares it, or the user has fixed it
     _medians: dict[Quantity, float] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property
     def ops(self) -> frozenset[OpId]:
         return frozenset(op for _, op in self.series if op)
+
+    def has(self, metric: Metric) -> bool:
+        return (metric, None) in self.series
 
     def rounds(self, quantity: Quantity) -> Series:
         """Empty if this process lacks the quantity."""
@@ -57,7 +61,7 @@ class Sample:
 
 def medians(samples: Sequence[Sample], metric: Metric) -> list[float]:
     """A metric of the whole iteration in each process that has it."""
-    return [sample.median(Quantity(metric)) for sample in samples if (metric, None) in sample.series]
+    return [sample.median(Quantity(metric)) for sample in samples if sample.has(metric)]
 
 
 def typical(samples: Sequence[Sample], quantity: Quantity) -> float | None:
@@ -71,6 +75,24 @@ def typical(samples: Sequence[Sample], quantity: Quantity) -> float | None:
 
 
 @dataclass(frozen=True)
+class Imported:
+    """The time of one of the project's modules, or of a library's with all that it imports."""
+
+    module: str
+    ns: int
+    is_library: bool = False
+    file: str | None = None  # its own, or the one that imports the library; from the project root
+
+
+@dataclass(frozen=True)
+class RunLength:
+    """How far a workload's processes are run, in timed steps."""
+
+    settling: int = 0  # steps before its times are steady
+    long_run: int = 0  # steps of a long run; zero if it has none
+
+
+@dataclass(frozen=True)
 class Evidence:
     """Everything known about one side of a comparison."""
 
@@ -81,6 +103,9 @@ class Evidence:
     notes: tuple[Note, ...] = ()
     unsteady: tuple[Output, ...] = ()  # the processes' outputs, when they differ
     ops_are_functions: bool = False
+    imports: tuple[Imported, ...] = ()
+    longest_run: int = 0  # calls of one process
+    loops: int = 1  # calls in one timed step
 
 
 @dataclass(frozen=True)
@@ -122,6 +147,8 @@ class Record:
     evidence: Evidence
     generation: int = 1  # goes up when the definition, the work or the output changes
     warmup: int = 3  # the work was counted after this many iterations
+    run_length: RunLength = RunLength()
+    preload: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class Subject(ABC):
     reset: Callable[[], object] | None = None  # runs before each iteration, untimed and unprofiled
     accelerator: str | None = None  # the model of the device in use
     external = False  # the work happens in another process, so this one's CPU time says nothing
+    first_call_ns: float | None = None  # where the set-up had to make the first call, as to compile
 
     @abstractmethod
     def call(self) -> object:

@@ -6,6 +6,7 @@ from typing import Any
 
 from regressgate.model.errors import RegressgateError, SettingError
 from regressgate.model.fields import Command, Count, Natural, NonNegative, Percent, Seconds
+from regressgate.model.metric import Metric
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,13 @@ class OpRule:
 
     threshold: Percent | None = None
     ignore: bool = False
+
+
+@dataclass(frozen=True)
+class MetricRule:
+    """Settings for one figure of the whole workload."""
+
+    threshold: Percent | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,11 @@ class Rules:
     ops: Mapping[str, OpRule] = field(default_factory=dict)
     groups: Mapping[str, Group] = field(default_factory=dict)
     output: Tolerance | bool = True
+    metrics: Mapping[str, MetricRule | bool] = field(default_factory=dict)  # false switches one off
+
+    def is_on(self, metric: Metric) -> bool:
+        is_memory_off = metric.category == "memory" and self.memory_threshold is False
+        return self.metrics.get(metric.name, not is_memory_off) is not False
 
 
 @dataclass(frozen=True, kw_only=True)

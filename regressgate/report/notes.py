@@ -16,6 +16,12 @@ _SENTENCES: dict[type[n.Note], str] = {
     n.MixedWork: "Some ops do more work and others less. Only times can judge that.",
     n.WorkNotComparable: "Its work cannot be compared across hardware either.",
     n.UnknownOp: "No op is named '{pattern}', so its entry under `ops:` does nothing.",
+    n.UnknownMetric: "It has no metric '{name}', so that entry under `metrics:` does nothing.",
+    n.GrowthUnproven: (
+        "Memory still grew after {calls:,} calls, too few to tell a leak from a cache that fills. "
+        "Raise `budget:`, or write `metrics: {{memory growth: false}}`."
+    ),
+    n.StartMoved: "Time has moved into '{name}' from elsewhere in its start, which as a whole is no slower.",
     n.KernelsMissing: "Base ran GPU kernels and head's capture has none, so they cannot be compared.",
     n.UnitsDiffer: "Base is in {base} and head in {head}. Update the baseline.",
     n.TooNoisy: "There was too much noise to rule out +{change:.0%} on the total.",
@@ -73,6 +79,34 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
                 f"Each process spends {seconds:.1f} s on importing libraries. "
                 f"With `preload: [{', '.join(modules)}]` that is paid once, and the budget buys more samples."
             )
+        case n.WorksOnce(first_ns, later_ns, is_test):
+            fix = "reset it in the `setup` of `benchmark.pedantic`" if is_test else "give it a `reset`"
+            return (
+                f"The first call takes {_time(first_ns)} and later ones {_time(later_ns)}, so only "
+                "'first call' judges most of its work. "
+                f"If it memoises, sorts in place or uses up its input, {fix}."
+            )
+        case n.RunCutShort(calls, error):
+            return (
+                f"It cannot run for more than {calls:,} calls, so 'mean' and 'memory growth' are not judged. "
+                f"Give it a `reset`, or switch both off under `metrics:`. {_said(error)}"
+            )
+        case n.BaselineLacks(names):
+            return (
+                f"The baseline lacks {', '.join(names)}. To gate that too, run `regressgate update-baseline`."
+            )
+        case n.SlowerImport(module, base_ns, head_ns, is_library, file):
+            where = f" ({file})" if file else ""
+            if is_library and file:
+                where = f", from {file},"
+            before = f"and took {_time(base_ns)}" if base_ns else "which is new"
+            return f"Importing {module}{where} takes {_time(head_ns)}, {before}."
+        case n.Stalls(every, slow_ns, usual_ns, is_regular):
+            often = f"{'One' if is_regular else 'About one'} call in {every:,.0f}"
+            return f"{often} takes {_time(slow_ns)}, where the typical call takes {_time(usual_ns)}."
+        case n.StillGrowing(bytes_a_call, calls):
+            held = units.quantity(bytes_a_call, "bytes")
+            return f"Each call leaves {held} more in memory, and after {calls:,} calls that had not stopped."
         case n.TooFewPairs(pairs, needed, budget_s, needed_s):
             fit = f"Only {pairs} of the {needed} pairs needed fit in `budget: {budget_s:g}s`."
             return f"{fit} Raise it to {math.ceil(needed_s)}s."
@@ -150,6 +184,10 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
                 "upgrade too, name base's interpreter with --regressgate-base-python."
             )
     return _SENTENCES[type(note)].format(**msgspec.structs.asdict(note))
+
+
+def _time(ns: float) -> str:
+    return units.quantity(ns, "ns")
 
 
 def _output_change(note: n.OutputDiffers) -> str:

@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from regressgate.model.profile import Op, Profile
 from regressgate.model.report import Comparison, Row
-from regressgate.report import escape, units
+from regressgate.report import escape, units, wording
 
 Style = Literal["table", "markdown", "csv"]
 
@@ -79,7 +79,7 @@ def diff_table(
     if len(thresholds) > 1 or (thresholds and any(_IMPORTANCE[row.verdict] < 2 for row in shown)):
         headers.append("threshold")
         for record, row in zip(cells, shown, strict=True):
-            record.append(units.percent(row.threshold))
+            record.append(escape.line(wording.threshold(row)))
     if left_out := len(comparison.ops) - len(leading):
         cells.insert(len(ops), _more(left_out, len(headers)))
     return text_table(headers, cells, style, left=(0, 8))

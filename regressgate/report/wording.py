@@ -4,7 +4,15 @@ import shlex
 from collections import Counter
 
 from regressgate.model.acceptance import TOTAL, Limits, measured_limits, named_rows, slowdown
-from regressgate.model.metric import ALLOCATED, CALLS, ELEMENTS, FLOPS, reported_metric
+from regressgate.model.metric import (
+    ALLOCATED,
+    CALLS,
+    DEFAULT_METRICS,
+    ELEMENTS,
+    FLOPS,
+    GROWTH,
+    reported_metric,
+)
 from regressgate.model.report import FAILURES, WARNINGS, Comparison, Report, Row, Verdict, fails
 from regressgate.report import escape, units
 
@@ -95,6 +103,8 @@ def movement(row: Row) -> str:
 
 def certainty(row: Row) -> str:
     """How sure a row's change is, and what it was held against."""
+    if row.name == GROWTH.name and row.category == "memory":
+        return "per call, once warm"
     if row.interval:
         level = f"{units.confidence(row.confidence)} " if row.confidence else ""
         sure = f"{level}interval {units.interval(row.interval)}"
@@ -103,8 +113,15 @@ def certainty(row: Row) -> str:
     elif row.judged_in:
         sure = f"tested as part of {row.judged_in}"
     else:
-        sure = "noise unknown" if row.category == "time" else "counted, not timed"
-    return sure + (f", threshold {units.percent(row.threshold)}" if row.threshold is not None else "")
+        sure = "noise unknown" if row.category == "time" or row.unit == "ns" else "counted, not timed"
+    return sure + (f", threshold {threshold(row)}" if row.threshold is not None else "")
+
+
+def threshold(row: Row) -> str:
+    """An amount, where it is the smallest change that matters to a figure that was next to nothing."""
+    if row.name in DEFAULT_METRICS and not row.domain and row.threshold and row.threshold > 1 and row.base:
+        return units.quantity(float(f"{row.threshold * row.base:.6g}"), row.unit)
+    return units.percent(row.threshold)
 
 
 def members(comparison: Comparison, row: Row) -> list[str]:
@@ -115,7 +132,9 @@ def members(comparison: Comparison, row: Row) -> list[str]:
 def sensitivity(comparison: Comparison) -> str:
     """What a green verdict is worth."""
     if comparison.detectable is not None:
-        return f"a slowdown of the total by {units.percent(comparison.detectable)} or more is ruled out"
+        seen = f"a slowdown of the total by {units.percent(comparison.detectable)} or more is ruled out"
+        calls = units.counted(comparison.longest_run, "call")
+        return f"{seen}; the longest run had {calls}" if comparison.longest_run else seen
     if comparison.compared and "time" not in comparison.compared:
         return f"compared {' and '.join(comparison.compared)} only, not times"
     return ""

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from regressgate.stats.estimates import PASS_ALPHA, Estimate, between_runs, trimmed_mean
+from regressgate.stats.estimates import PASS_ALPHA, Estimate, between_runs, groups_differ, trimmed_mean
 from regressgate.stats.stopping import (
     FEWEST_PAIRS,
     MOST_HEAD_RUNS,
     PAIRS_TO_PASS,
     PAIRS_TO_REGRESS,
     RUNS_TO_REGRESS,
+    SEEDS_FOR_A_CHANGE,
     alpha_at,
 )
 
@@ -22,6 +23,7 @@ _SLACK_TIMES_SHARE = 0.15  # so an op with a tenth of the time has a slack of 1.
 # What scatters a row's runs also lasts for minutes and moves them all, by 0.3 to 0.7 of that scatter.
 _LASTING_SCATTER = 0.5
 _SUGGESTIVE_ALPHA = 0.01
+_SEED_ALPHA = 0.02
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Decision:
     estimate: Estimate | None = None  # None with too few samples
     alpha: float = PASS_ALPHA  # of the interval that decided
     is_suggestive: bool = False  # stored runs do not prove a regression, but pairs might
+    needs_seeds: bool = False  # it leans to a change, which pairs with other hash seeds must bear out
 
 
 def slack_for(share: float) -> float:
@@ -76,6 +79,19 @@ def decide_pairs(log_ratios: Sequence[float], criterion: Criterion, *, last_look
     may_regress = last_look or pairs >= PAIRS_TO_REGRESS
     alpha = alpha_at(pairs, criterion.alpha) if may_regress else None
     return decide(trimmed_mean(log_ratios), criterion, alpha)
+
+
+def decide_by_seed(seeds: Sequence[Sequence[float]], criterion: Criterion, *, last_look: bool) -> Decision:
+    """The pairs' values by their hash seed. Where the seed matters, each is one sample of a change."""
+    values = [value for seed in seeds for value in seed]
+    decision = decide_pairs(values, criterion, last_look=last_look)
+    if decision.estimate is None or abs(decision.estimate.change) <= criterion.threshold:
+        return decision
+    if len(seeds) < min(SEEDS_FOR_A_CHANGE, len(values)) and not last_look:
+        decision = decide(decision.estimate, criterion, None)
+    elif decision.verdict in ("regressed", "improved") and groups_differ(seeds, _SEED_ALPHA):
+        decision = decide(trimmed_mean(list(map(fmean, seeds))), criterion, decision.alpha)
+    return replace(decision, needs_seeds=decision.verdict in ("pass", "inconclusive"))
 
 
 def smallest_provable(pairs: int, noise: float, alpha: float) -> float:

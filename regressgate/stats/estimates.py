@@ -73,6 +73,19 @@ def between_runs(
     return _combined(fmean(head) - fmean(base), [(spread, df), (drift**2, math.inf)])
 
 
+def groups_differ(groups: Sequence[Sequence[float]], alpha: float) -> bool:
+    """An analysis of variance. False if no group has two values, or there is only one."""
+    from scipy.special import fdtri
+
+    values = [value for group in groups for value in group]
+    between_df, within_df = len(groups) - 1, len(values) - len(groups)
+    if not (between_df and within_df):
+        return False
+    within = sum(map(_squares, groups))
+    most = float(fdtri(between_df, within_df, 1 - alpha)) * within / within_df
+    return (_squares(values) - within) / between_df > most
+
+
 def _squares(values: Sequence[float]) -> float:
     mean = fmean(values)
     return math.fsum((value - mean) ** 2 for value in values)

@@ -8,6 +8,7 @@ FEWEST_PAIRS = 3  # for any verdict
 # Memory layout puts a process into one of a few speeds, so a few pairs can agree closely by luck.
 PAIRS_TO_PASS = 4
 PAIRS_TO_REGRESS = 8
+SEEDS_FOR_A_CHANGE = 4  # hash seeds that must bear it out
 _PAIRS_FOR_A_GAIN = 16  # proving an improvement is worth a little time, not the whole budget
 
 MOST_HEAD_RUNS = 5  # against stored times; each is one look

@@ -18,13 +18,25 @@ from filelock import FileLock
 
 from regressgate.model.acceptance import ACCEPTANCE_SUFFIX, Limits
 from regressgate.model.errors import RegressgateError
-from regressgate.model.metric import BUILT_IN, PEAK_MEMORY, PROBE, TIME, Metric
+from regressgate.model.metric import BUILT_IN, DEFAULT_METRICS, PEAK_MEMORY, PROBE, TIME, Metric
 from regressgate.model.profile import Domain, Profile
-from regressgate.model.sample import Baseline, Code, Evidence, Key, Machine, Quantity, Record, Sample, typical
+from regressgate.model.sample import (
+    Baseline,
+    Code,
+    Evidence,
+    Imported,
+    Key,
+    Machine,
+    Quantity,
+    Record,
+    RunLength,
+    Sample,
+    typical,
+)
 from regressgate.model.work import Output, Work
 from regressgate.store.files import file_stem, read_json, remove_drafts, write_json, writing
 
-BASELINE_FORMAT = 1
+BASELINE_FORMAT = 2
 ACCEPTANCE_FORMAT = 1
 MARK = "regressgate baseline"
 
@@ -32,6 +44,7 @@ _Time = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 _FIX = "Restore it from git, or move it away and run `regressgate update-baseline`."
 _OPENING = re.compile(r'\s*\{\s*"(format|id|records|reference)"\s*:')
+_SHORTEST_IMPORT_NS = 5e6
 _MOST_SEARCHED_BYTES = 256 << 20
 _MARK = re.compile(rf'"type"\s*:\s*"{MARK}"')
 _REDO = "Delete it, and run `regressgate accept` again."
@@ -47,8 +60,11 @@ class _Processes(msgspec.Struct, omit_defaults=True):
     unit: str
     ops: dict[Domain, dict[str, list[_Time]]]
     metrics: list[tuple[Metric, list[float | None]]] = []
+    default_metrics: dict[str, list[_Time | None]] = {}  # since format 2
 
     def __post_init__(self) -> None:
+        if unknown := self.default_metrics.keys() - DEFAULT_METRICS.keys():
+            raise ValueError(f"there is no default metric '{min(unknown)}'")
         if any(len(column) != len(self.parent) for column in self.columns().values()):
             raise ValueError("its lists of samples differ in length")
 
@@ -56,6 +72,7 @@ class _Processes(msgspec.Struct, omit_defaults=True):
         found: dict[Key, Sequence[float | None]] = {(TIME, None): self.total_ns, (PROBE, None): self.probe_ns}
         found[PEAK_MEMORY, None] = self.peak_bytes
         found |= {(metric, None): column for metric, column in self.metrics}
+        found |= {(DEFAULT_METRICS[name], None): column for name, column in self.default_metrics.items()}
         op_time = TIME.in_unit(self.unit)
         for domain, table in self.ops.items():
             found |= {(op_time, (domain, name)): times for name, times in table.items()}
@@ -75,6 +92,10 @@ class _StoredRecord(msgspec.Struct):
     output: Output | None
     figures: tuple[tuple[str, str, float], ...]  # a profiler's undeclared ones, each the median of all
     processes: _Processes
+    # Since format 2.
+    run_length: RunLength = RunLength()
+    preload: tuple[str, ...] = ()
+    imports: tuple[Imported, ...] = ()
 
 
 class BaselineFile(msgspec.Struct):
@@ -106,19 +127,26 @@ def _to_record(record: Record) -> _StoredRecord:
     for op in sorted({op for sample in samples for op in sample.ops}):
         time = Quantity(evidence.op_time, (op,))
         ops.setdefault(op[0], {})[op[1]] = [round(sample.median(time)) for sample in samples]
-    added = list({m: 0 for sample in samples for m, op in sample.series if op is None and m not in BUILT_IN})
+    wholes = {m: 0 for sample in samples for m, op in sample.series if op is None and m not in BUILT_IN}
+    added = [metric for metric in wholes if metric not in DEFAULT_METRICS.values()]
 
     def column(metric: Metric) -> list[float | None]:
         return [typical([sample], Quantity(metric)) for sample in samples]
+
+    def rounded(metric: Metric) -> list[int | None]:
+        return [None if value is None else round(value) for value in column(metric)]
 
     processes = _Processes(
         parent=[sample.fork_server for sample in samples],
         total_ns=[max(round(total or 0), 1) for total in column(TIME)],
         probe_ns=[round(probe) if probe else None for probe in column(PROBE)],
-        peak_bytes=[None if peak is None else round(peak) for peak in column(PEAK_MEMORY)],
+        peak_bytes=rounded(PEAK_MEMORY),
         unit=evidence.op_time.unit,
         ops=ops,
         metrics=[(metric, column(metric)) for metric in added if not _is_plain(metric)],
+        default_metrics={
+            name: rounded(metric) for name, metric in DEFAULT_METRICS.items() if metric in wholes
+        },
     )
     return _StoredRecord(
         machine=record.machine,
@@ -133,6 +161,9 @@ def _to_record(record: Record) -> _StoredRecord:
         output=evidence.output,
         figures=tuple((m.name, m.unit, typical(samples, Quantity(m)) or 0) for m in added if _is_plain(m)),
         processes=processes,
+        run_length=record.run_length,
+        preload=record.preload,
+        imports=tuple(each for each in evidence.imports if each.ns >= _SHORTEST_IMPORT_NS),
     )
 
 
@@ -156,7 +187,11 @@ def _from_record(record: _StoredRecord) -> Record:
         start_method=record.start_method,
         loops=record.loops,
         warmup=record.warmup,
-        evidence=Evidence(samples, record.work, record.output, TIME.in_unit(processes.unit)),
+        evidence=Evidence(
+            samples, record.work, record.output, TIME.in_unit(processes.unit), imports=record.imports
+        ),
+        run_length=record.run_length,
+        preload=record.preload,
         generation=record.generation,
     )
 

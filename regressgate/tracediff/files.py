@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from regressgate.model.errors import RegressgateError
-from regressgate.model.metric import BUILT_IN, TIME
+from regressgate.model.metric import BUILT_IN, DEFAULT_METRICS, TIME
 from regressgate.model.profile import Op, Profile
 from regressgate.model.report import Report, conclude
 from regressgate.model.sample import TOTAL_TIME, Record, Sample
@@ -39,7 +39,8 @@ def _profile(record: Record, sample: Sample) -> Profile:
     evidence = record.evidence
     calls = {op.id: op.calls or 0 for op in evidence.work.ops} if evidence.work else {}
     times = {op: values[0] for (_, op), values in sample.series.items() if op}
-    figures = {m: values[0] for (m, op), values in sample.series.items() if op is None and m not in BUILT_IN}
+    own = {*BUILT_IN, *DEFAULT_METRICS.values()}
+    figures = {m: values[0] for (m, op), values in sample.series.items() if op is None and m not in own}
     return Profile(
         source="baseline",
         ops=tuple(Op(op[1], op[0], calls.get(op, 0), time, time) for op, time in times.items()),

@@ -42,6 +42,12 @@ def touch_in_advance() -> None:
         system.libc("free", block)
 
 
+def held_bytes() -> int | None:
+    """The process's private memory, less what malloc keeps free. Pages in use would hide a leak at first."""
+    mapped = _status().get("VmData")
+    return mapped and mapped - system.free_heap_bytes()
+
+
 class PeakMeter:
     """The most memory that the process held beyond what it had when the meter was made. Linux only."""
 

@@ -1,4 +1,4 @@
-"""A worker's imports: kept to its own side whatever is installed, timed, and traced to their origins."""
+"""A worker's imports: kept to its own side whatever is installed, and traced to their origins."""
 
 import filecmp
 import hashlib
@@ -7,26 +7,22 @@ import json
 import os
 import platform
 import sys
-import traceback
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, distributions
 from importlib.util import spec_from_file_location
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlparse
 
 from regressgate.model.errors import WorkloadError
-from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.worker.messages import Job, Origins
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _UNMOVED_VARIABLES = {"HOME", "TMPDIR"}
 _MOST_PACKAGES = 500  # a variable's length is limited
-_WORTH_NAMING = 0.05  # of all the time spent on libraries
 
 
 def belongs_to(checkout: Path, file: str | Path) -> bool:
@@ -144,37 +140,6 @@ class _SideFinder:
             if origin == spec.origin
             else spec_from_file_location(name, origin, submodule_search_locations=folders)
         )
-
-
-class ImportWatch:
-    """A finder that finds nothing. Libraries that load lazily hide their costly modules from their users."""
-
-    def __init__(self) -> None:
-        self._seen: list[tuple[float, list[str]]] = []  # when, and the imports under way, outermost first
-        sys.meta_path.insert(0, self)
-
-    def find_spec(self, *_: object) -> None:
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        names = [frame.f_locals["name"] for frame in frames if frame.f_code.co_name == "_find_and_load"]
-        self._seen.append((wall_clock_ns() / 1e9, names[::-1]))
-
-    def stop(self, checkout: Path) -> dict[str, float]:
-        """Seconds by the library module that was asked for, in the order of asking."""
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
-        names = {name for _, chain in self._seen for name in chain}
-        libraries = {name for name in names if _is_library(name, checkout)}
-        roots = [(at, next((n for n in chain if n in libraries), None)) for at, chain in self._seen]
-        seconds: dict[str, float] = defaultdict(float)
-        for (start, root), (end, next_root) in pairwise(roots):
-            if root and root == next_root:
-                seconds[root] += end - start
-        return {name: took for name, took in seconds.items() if took > _WORTH_NAMING * sum(seconds.values())}
-
-
-def _is_library(name: str, checkout: Path) -> bool:
-    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-    return isinstance(file, str) and not name.startswith("regressgate") and not belongs_to(checkout, file)
 
 
 def find_origins(job: Job, opened: Iterable[str]) -> Origins:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from regressgate.model.errors import RegressgateError, WorkloadError
+from regressgate.model.metric import Metric
+from regressgate.model.sample import Imported
 from regressgate.model.subject import Site
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -50,6 +52,7 @@ class Job:
     checkout: Path  # the top of this side's repository
     other_checkout: Path | None = None  # head's, when this side must import none of it
     is_paired: bool = False  # with another revision; then each side's child processes are kept to it
+    compile_cache: Path | None = None  # this side's own
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,9 @@ class Ready:
     resets: bool
     accelerator: str | None
     notes: tuple[str, ...]
-    import_seconds: Mapping[str, float]  # the libraries that it took longest to import
+    imports: tuple[Imported, ...]
+    start_ns: Mapping[Metric, float]  # of its import, set-up and first call
+    keeps_state: bool  # False for a program, each of whose calls is a new process
 
 
 @dataclass(frozen=True)

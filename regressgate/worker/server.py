@@ -2,6 +2,7 @@
 
 import atexit
 import faulthandler
+import gc
 import importlib
 import numbers
 import os
@@ -10,28 +11,29 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from regressgate.model.errors import SettingError, WorkloadError
 from regressgate.model.located import Located
-from regressgate.model.metric import BUILT_IN, Metric
+from regressgate.model.metric import BUILT_IN, FIRST_CALL, IMPORT, SET_UP, Metric
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Subject
 from regressgate.model.work import Output, Work
-from regressgate.profilers.clocks import process_clock_ns, thread_clock_ns
-from regressgate.worker import heap, system
+from regressgate.profilers.clocks import process_clock_ns, thread_clock_ns, wall_clock_ns
+from regressgate.worker import heap, numpy_bytes, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
-from regressgate.worker.imports import (
-    ImportWatch,
-    belongs_to,
-    enter_side,
-    find_origins,
-    verify_files,
-    verify_side,
-)
+from regressgate.worker.import_times import ImportWatch
+from regressgate.worker.imports import belongs_to, enter_side, find_origins, verify_files, verify_side
 from regressgate.worker.messages import Conversation, Job, Origins, Ready
+
+_CACHE_VARIABLES = (
+    "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "PYTORCH_KERNEL_CACHE_PATH",
+    "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH",
+)  # fmt: skip
+_CACHE_SWITCHES = ("JAX_COMPILATION_CACHE_DIR",)  # without these there is no cache
 
 
 class MetricError(WorkloadError):
@@ -50,6 +52,7 @@ class Server:
         self._opened: set[str] = set()
         self._probes: Probes | None = None
         self._first_peak: int | None = None
+        self._start_ns: dict[Metric, float] = {}
         self._tops_up_heap = False
         self._alone = True  # all the work is on this thread, so time lost to other processes is known
 
@@ -64,6 +67,7 @@ class Server:
         if job.site.workload.tune_heap:
             heap.keep_freed_pages()
         enter_side(job)
+        _use_own_cache(job)
         self._imports = ImportWatch()
 
     def watch_files(self) -> None:
@@ -93,11 +97,15 @@ class Server:
         workload = self._job.site.workload
         if workload.factory:  # first, so that the libraries it brings are seeded too
             _seed(workload.threads)
-            resolve_name(workload.factory)
+            self._start_ns[IMPORT] = lap(partial(resolve_name, workload.factory)).own_ns
         _seed(workload.threads)
         if self._kind.host:
             return self._be_hosted()
-        self._subject = self._kind.open(self._job.site)
+
+        def open_subject() -> None:
+            self._subject = self._kind.open(self._job.site)
+
+        self._start_ns[SET_UP] = lap(open_subject).own_ns
         return None
 
     def first_iteration(self, with_output: bool) -> tuple[Lap, Output | None]:
@@ -106,6 +114,9 @@ class Server:
         if is_only:
             self._start_meters()
         taken = self._iterate(lambda: results.append(self._subject.call()), 1)
+        compiling_ns = self._subject.first_call_ns or 0
+        self._start_ns[SET_UP] = max(self._start_ns[SET_UP] - compiling_ns, 0)
+        self._start_ns[FIRST_CALL] = compiling_ns + taken.own_ns
         if is_only:  # now, since the digest is not the iteration's memory
             self._first_peak = self._peak.read_bytes()
         output = digest(results[0], self._job.site.root) if with_output else None
@@ -113,6 +124,20 @@ class Server:
         if not is_only:
             self._start_meters()
         return taken, output
+
+    def count_numpy_bytes(self) -> tuple[Lap, int | None]:
+        """One iteration of the warm-up. Counting slows it."""
+        if self._subject.external or not numpy_bytes.can_count():
+            return self.step(1)[0], None
+        sizes: list[int] = []
+
+        def counted() -> None:
+            with numpy_bytes.counting(sizes):
+                self._subject.call()
+
+        taken = self._iterate(counted, 1)
+        self._subject.read_metrics(taken.own_ns)  # or a figure that it adds up would hold two steps
+        return taken, sum(sizes)
 
     def get_ready(self) -> Ready:
         subject, workload = self._subject, self._job.site.workload
@@ -123,10 +148,19 @@ class Server:
         parallel = workload.threads > 1 or all_ns > 1.1 * own_ns + 1e5 or has_children
         self._alone = not (parallel or subject.external or subject.accelerator)
         self._tops_up_heap = workload.tune_heap and not subject.external  # not before: the peak would grow
-        notes, imports = subject.notes(), self._imports.stop(self._job.checkout)
+        notes, imports = subject.notes(), self._imports.stop(self._job.checkout, self._job.site.root)
         self._recorder = self._profiler.open(subject, self._job.site)
-        resets = subject.reset is not None
-        return Ready(os.getpid(), peak_bytes, parallel, resets, subject.accelerator, notes, imports)
+        return Ready(
+            pid=os.getpid(),
+            peak_bytes=peak_bytes,
+            parallel=parallel,
+            resets=subject.reset is not None,
+            accelerator=subject.accelerator,
+            notes=notes,
+            imports=imports,
+            start_ns=self._start_ns,
+            keeps_state=bool(subject.accelerator) or not subject.external,
+        )
 
     def work(self) -> Work | None:
         self._reset()
@@ -144,6 +178,11 @@ class Server:
         taken = self._iterate(self._subject.call, loops)
         readings = self._subject.read_metrics(taken.own_ns / loops)
         return taken, {metric: _checked(metric, value) for metric, value in readings.items()}
+
+    def held_bytes(self, *, without_garbage: bool = False) -> int | None:
+        if without_garbage:
+            gc.collect()
+        return heap.held_bytes()
 
     def profile(self, loops: int) -> tuple[Profile | None, Lap]:
         laps = [Lap(0)]
@@ -169,8 +208,11 @@ class Server:
     def _be_hosted(self) -> list[Profile]:
         """Every request up to `finish` is served from inside the host. The result answers that one."""
         late: list[Profile] = []
+        start = wall_clock_ns()
 
         def measure(subject: Subject) -> None:
+            self._start_ns[IMPORT] = self._imports.total_ns
+            self._start_ns[SET_UP] = wall_clock_ns() - start - self._imports.total_ns
             self._subject = subject
             self._conversation.serve_within(self, until=Server.finish)
             late.extend(self.finish() if hasattr(self, "_recorder") else ())
@@ -212,6 +254,13 @@ def _checked(metric: Metric, value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1e30:
         raise MetricError(f"Its metric '{metric.name}' is {value!r}. It must be a finite number, 0 or more.")
     return float(value)
+
+
+def _use_own_cache(job: Job) -> None:
+    """A cache that `env:` names stays where it is."""
+    names = {*_CACHE_VARIABLES, *filter(os.environ.get, _CACHE_SWITCHES)} - job.site.workload.env.keys()
+    if job.compile_cache:
+        os.environ.update({name: str(job.compile_cache / name.lower()) for name in names})
 
 
 def _is_users(file: str, job: Job) -> bool:

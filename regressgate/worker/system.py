@@ -60,6 +60,19 @@ def libc(name: str, *arguments: int) -> int:
     return int(function(*map(ctypes.c_long, arguments)))
 
 
+class _HeapInfo(ctypes.Structure):
+    _fields_ = (("others", ctypes.c_uint * 8), ("free_bytes", ctypes.c_uint), ("top_bytes", ctypes.c_uint))
+
+
+def free_heap_bytes() -> int:
+    """Zero without glibc."""
+    function = getattr(_LIBRARY, "mallinfo", None)
+    if function is None:
+        return 0
+    function.restype = _HeapInfo
+    return int(function().free_bytes)
+
+
 def end_with_parent() -> None:
     libc("prctl", _PR_SET_PDEATHSIG, getattr(signal, "SIGKILL", 0), 0, 0, 0)
 

@@ -51,12 +51,14 @@ def open_function(make: Callable[[], object], workload: Workload) -> Subject:
             f"it returned {type(made).__name__}. It must set up, then return the function to time "
             "(`return step`, not `return step()`) or a (module, inputs) pair.",
         )
-    reset = _reset_of(target)
+    reset, first_call_ns = _reset_of(target), None
     if inputs is not None or workload.backend not in (None, "eager") or device.is_accelerator:
         from regressgate.workloads.python.torch_backend import bind
 
-        target = bind(target, inputs, reset, workload)
-    return device.attach(FunctionSubject(target, reset, finisher))
+        target, first_call_ns = bind(target, inputs, reset, workload)
+    subject = FunctionSubject(target, reset, finisher)
+    subject.first_call_ns = first_call_ns
+    return device.attach(subject)
 
 
 def _reset_of(target: object) -> Callable[[], object] | None:

@@ -10,6 +10,7 @@ import torch
 from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.workload import Workload
+from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.workloads.python.factory import resolve_function
 
 Target = Callable[..., object]
@@ -26,8 +27,8 @@ def split_inputs(inputs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def bind(
     target: Target, inputs: object, reset: Callable[[], object] | None, workload: Workload
-) -> Callable[[], object]:
-    """One iteration, with any compiling done. `inputs` is None for a function that holds its own."""
+) -> tuple[Callable[[], object], float | None]:
+    """One iteration, and the time of a first call that compiled it. A function may hold its own `inputs`."""
     backend = workload.backend or "eager"
     args, keywords = device_named(workload.device).place(target, split_inputs(inputs))
     inference = isinstance(target, torch.nn.Module) and not target.training
@@ -37,7 +38,7 @@ def bind(
         return partial(_without_gradients, step) if inference else step
 
     if backend == "eager":
-        return bound(target)
+        return bound(target), None
     if backend == "torch.compile":
         step = bound(_compile(target))
     elif inputs is None:
@@ -50,8 +51,11 @@ def bind(
         step = bound(partial(resolve_function("backend", backend), target))
     if reset:
         reset()
+    start = wall_clock_ns()
     first = step()
-    return bound(first) if backend != "torch.compile" and callable(first) else step
+    if backend != "torch.compile" and callable(first):
+        step = bound(first)
+    return step, wall_clock_ns() - start
 
 
 def _without_gradients(step: Callable[[], object]) -> object:

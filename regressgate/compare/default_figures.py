@@ -1,0 +1,127 @@
+"""The findings on the default metrics: a process's start, its long run, and the memory that it takes on.
+
+Few samples hold the costly ones. Those can clear a figure. To fail it, the finding asks for more.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from regressgate.compare.designs import Design
+from regressgate.compare.findings import Finding
+from regressgate.model import notes
+from regressgate.model.metric import FIRST_CALL, GROWTH, MEAN, NUMPY_BYTES, START, DefaultMetric, Effort
+from regressgate.model.sample import TOTAL_TIME, medians
+from regressgate.stats.decisions import Criterion
+
+_START_SLACK = 2.0  # a process starts once, so these are far noisier than the total
+_CALLS_TO_FILL_A_CACHE = 150  # past the default size of `functools.lru_cache`
+_TOO_MUCH_FOR_A_CACHE_BYTES = 1 << 30
+_FAULTED_BYTES_A_NS = 4  # a page in a microsecond
+_LEAST_FAULTING = 0.01  # of the total
+
+
+@dataclass
+class DefaultFigures:
+    """One look. It gathers what more is `wanted`, and what there is to say."""
+
+    design: Design
+    total: Finding
+    alpha: float  # of one row
+    longest_run: int
+    is_offset: bool  # the total surely fell
+    wanted: set[Effort] = field(default_factory=set)
+    remarks: list[notes.Note] = field(default_factory=list)
+
+    def judged(self, figures: Sequence[Finding]) -> list[Finding]:
+        own = [figure for figure in figures if isinstance(figure.metric, DefaultMetric)]
+        start = [figure for figure in own if figure.metric in START and figure.base is not None]
+        found = [self._unless_moved(self._judged(figure), start) for figure in own]
+        for each in found:
+            can_settle = each.metric != GROWTH or self._is_unconfirmed(each)
+            if each.verdict == "inconclusive" and can_settle and isinstance(each.metric, DefaultMetric):
+                self.wanted |= {*filter(None, [each.metric.needs])}
+        return found
+
+    def _judged(self, finding: Finding) -> Finding:
+        design = self.design.having(finding.metric)
+        if finding.threshold is None or finding.base is None or not design.head:
+            return replace(finding, threshold=None)
+        rules: dict[object, Callable[[Finding, Design, float], Finding]] = {
+            MEAN: self._mean,
+            GROWTH: self._growth,
+            NUMPY_BYTES: self._numpy_bytes,
+        }
+        return rules.get(finding.metric, self._start)(finding, design, finding.threshold)
+
+    def _start(self, finding: Finding, design: Design, asked: float) -> Finding:
+        base, head = max(finding.base or 0, 1), finding.head or 0
+        allowed = max(asked * base, finding.metric.smallest)
+        finding = finding.decided(
+            design.test(finding.quantity, Criterion(allowed / base, self.alpha, _START_SLACK))
+        )
+        old, new = (medians(side, finding.metric) for side in (design.base, design.head))
+        # Either it compiles, and few starts were cold, or it is so short that its ratios are all noise.
+        is_clear = head - base <= allowed and (len(new) < len(self.design.head) or len(new) == 1)
+        is_clear |= max(new) - min(old) <= allowed or head - base <= finding.metric.smallest / 2
+        if finding.verdict in ("regressed", "inconclusive"):
+            if is_clear:
+                return replace(finding, verdict="pass", test=None)
+            expected = base + self.total.growth
+            is_expected = head - expected <= max(asked * expected, allowed)
+            if finding.metric == FIRST_CALL and self.total.verdict == "regressed" and is_expected:
+                return self._with_total(finding)
+        return finding
+
+    def _unless_moved(self, finding: Finding, start: Sequence[Finding]) -> Finding:
+        """Work that only moved is no loss, unless it moved to the first call, for which a user waits."""
+        if finding.verdict not in ("regressed", "inconclusive") or finding.metric not in START[:-1]:
+            return finding
+        allowed = (finding.threshold or 0) * (finding.base or 0)
+        own, whole = (sum((f.head or 0) - (f.base or 0) for f in some) for some in ([finding], start))
+        if own <= allowed or whole > allowed:
+            return finding
+        self.remarks.append(notes.StartMoved(finding.name))
+        return replace(finding, verdict=None, threshold=None, test=None)
+
+    def _mean(self, finding: Finding, design: Design, asked: float) -> Finding:
+        """While long runs show that it moves with the total, all of the total's samples speak for it."""
+        criterion = Criterion(asked, self.alpha)
+        usual, beyond = self.design.test(TOTAL_TIME, criterion), self.design.beyond_total(finding.metric)
+        if beyond <= math.log1p(usual.criterion.threshold) / 2:
+            if self.total.verdict != "pass":
+                return self._with_total(finding)
+            estimate = usual.estimate and replace(usual.estimate, mean=usual.estimate.mean + beyond)
+            if usual.verdict == "pass" and estimate and estimate.change <= usual.criterion.threshold:
+                return finding.decided(replace(usual, estimate=estimate, is_suggestive=False))
+        return finding.decided(design.test(finding.quantity, criterion))
+
+    def _with_total(self, finding: Finding) -> Finding:
+        return replace(finding, verdict=None, threshold=None, test=None, judged_in=self.total.name)
+
+    def _growth(self, finding: Finding, design: Design, asked: float) -> Finding:
+        finding = _by_gap(finding, design, asked, finding.metric.smallest)
+        grown_bytes = (finding.head or 0) * self.longest_run
+        is_long = self.longest_run >= _CALLS_TO_FILL_A_CACHE or grown_bytes >= _TOO_MUCH_FOR_A_CACHE_BYTES
+        if finding.verdict == "regressed" and (self._is_unconfirmed(finding) or not is_long):
+            return replace(finding, verdict="inconclusive")
+        return finding
+
+    def _is_unconfirmed(self, finding: Finding) -> bool:
+        return len(medians(self.design.head, finding.metric)) < 2 and not self.design.is_last_look
+
+    def _numpy_bytes(self, finding: Finding, design: Design, asked: float) -> Finding:
+        """They stand for the page faults that the tuned heap spares it, so a faster total offsets them."""
+        least = max(finding.metric.smallest, _LEAST_FAULTING * (self.total.base or 0) * _FAULTED_BYTES_A_NS)
+        finding = _by_gap(finding, design, asked, least)
+        return replace(finding, verdict="pass") if self.is_offset else finding
+
+
+def _by_gap(finding: Finding, design: Design, asked: float, least: float) -> Finding:
+    """Head's smallest value against base's largest."""
+    base, head = max(medians(design.base, finding.metric)), min(medians(design.head, finding.metric))
+    allowed = max(asked * base, least)
+    finding = replace(finding, verdict="pass", threshold=allowed / base if base else None)
+    if head - base > allowed:
+        return replace(finding, verdict="regressed", base=base, head=head)
+    return replace(finding, head=head) if finding.metric == GROWTH else finding

@@ -1,0 +1,105 @@
+"""Which samples get what is too costly for all: a long run, empty compile caches, a new hash seed."""
+
+import math
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from statistics import median_low
+
+from regressgate.measure.passes import Pace
+from regressgate.measure.processes import HASH_SEED, Side, Workers
+from regressgate.model.metric import GROWTH, MEAN, Effort
+from regressgate.model.sample import RunLength
+from regressgate.model.workload import Workload
+from regressgate.stats.settling import steps_to_settle
+from regressgate.stats.stopping import SEEDS_FOR_A_CHANGE
+
+_LONG_RUN_STEPS = 100
+# Shares of the budget, for each side.
+_LONG_RUN_SHARE, _GROWTH_SHARE, _DOUBTFUL_GROWTH_SHARE = 1 / 20, 1 / 30, 1 / 3
+_LEAST_OWN_SHIFT = math.log(1.3)  # the machine's speed moves one side's times by less, and their ratio not
+_QUICK_START_S = 0.7
+
+
+class LongRuns:
+    """The first long run shows how many steps a process takes to settle, and how many fit the budget."""
+
+    def __init__(self, workload: Workload, stored: RunLength | None) -> None:
+        """`stored` is a baseline's, so that head is run as it was."""
+        is_on = workload.is_on(MEAN) or workload.is_on(GROWTH)
+        self.length = stored or RunLength(0, _LONG_RUN_STEPS)
+        self._workload, self._least_settling, self._is_sized = workload, self.length.settling, bool(stored)
+        self._found: list[int] = []
+        if not is_on:
+            self.give_up()
+
+    def give_up(self) -> None:
+        self.length = replace(self.length, long_run=0)
+
+    def paced(self, pace: Pace, wanted: Collection[Effort]) -> Pace:
+        pace, budget_s = replace(pace, settling=self.length.settling), self._workload.budget
+        # One slow spell can pass for a warm-up, so another run must bear it out.
+        is_unsure = len(self._found) < 2 and not any(n <= self._least_settling for n in self._found)
+        if not self.length.long_run or not (is_unsure or {"long run", "growth run"} & {*wanted}):
+            return pace
+        seconds = budget_s * _LONG_RUN_SHARE * (3 if self._is_sized else 1)
+        pace = replace(pace, long_run=self.length.long_run, long_run_s=seconds)
+        if not self._workload.is_on(GROWTH):
+            return pace
+        if "growth run" in wanted:
+            return replace(pace, growth_s=budget_s * _DOUBTFUL_GROWTH_SHARE)
+        return pace if self._found else replace(pace, growth_s=budget_s * _GROWTH_SHARE)
+
+    def learn(self, runs: Sequence[Sequence[float]]) -> None:
+        """From each side's times in one long run."""
+        logs = [[math.log(max(ns, 1e-3)) for ns in run] for run in runs]
+        found = [steps_to_settle(side, _LEAST_OWN_SHIFT) for side in logs]
+        ratios = [head - base for base, head in zip(logs[0], logs[-1], strict=False)]
+        self._found.append(max(*found, steps_to_settle(ratios, math.log1p(self._workload.threshold))))
+        steps = self.length.long_run if self._is_sized else len(ratios)
+        self.length = RunLength(max(median_low(self._found), self._least_settling), steps)
+        self._is_sized = True
+
+
+class CompileCaches:
+    """Each side has its own. What a cold start has compiled serves that side's later processes."""
+
+    def __init__(self, workers: Workers, sides: Sequence[Side]) -> None:
+        self._folders = list(filter(None, map(workers.compile_cache, sides)))
+
+    @property
+    def are_empty(self) -> bool:
+        return not any(path.is_file() for folder in self._folders for path in folder.rglob("*"))
+
+    def empty(self) -> None:
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class HashSeeds:
+    """A pair's hash seed is its fork server's. A server that is slow to start serves several pairs."""
+
+    def __init__(self, workers: Workers, sides: Sequence[Side]) -> None:
+        self._workers, self._sides = workers, sides
+        self._is_fixed = len(sides) == 1 or all(HASH_SEED in side.workload.env for side in sides)
+        self.number = self._uses = self._pairs = 0
+        self.start_s = 0.0  # of the fork server that was used last
+
+    @property
+    def label(self) -> int | None:
+        return None if self._is_fixed else self.number
+
+    def advance(self, wanted: Collection[Effort], pair_s: float) -> bool:
+        """Before each pair. True if its seed is new."""
+        is_quick = self.start_s < max(_QUICK_START_S, pair_s / 4)
+        is_due = self.number + 1 < SEEDS_FOR_A_CHANGE or self._uses >= self._pairs / 4
+        renews = not self._is_fixed and (is_quick or ("hash seed" in wanted and is_due))
+        # Sides with a fork server each would have its own bias in every pair.
+        if self._pairs and (renews or not self._workers.share_a_fork_server(self._sides)):
+            is_kept = not self.number or (self.start_s < _QUICK_START_S and self.number < SEEDS_FOR_A_CHANGE)
+            if not is_kept:  # for the next workload
+                self._workers.forget_seed(self.number)
+            self.number, self._uses = self.number + 1, 0
+        self._uses += 1
+        self._pairs += 1
+        return self._uses == 1

@@ -1,0 +1,273 @@
+"""The passes that each take series from a warm worker. Together they are one sample."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import psutil
+
+from regressgate.measure.session import Session
+from regressgate.model.errors import WorkloadError
+from regressgate.model.metric import (
+    FIRST_CALL,
+    GROWTH,
+    MEAN,
+    NUMPY_BYTES,
+    PEAK_MEMORY,
+    PROBE,
+    TIME,
+    Metric,
+)
+from regressgate.model.profile import Op, OpId, Profile
+from regressgate.model.sample import Key, Series
+from regressgate.worker.clock import Lap
+from regressgate.worker.messages import Request
+from regressgate.worker.server import Server
+
+_SHORTEST_LUMP_NS = 2e4  # a turn of another process is longer, and ordinary jitter shorter
+_LONG_NS = 1e6  # a call this long may be preempted in every round
+_MOST_GROWTH_BYTES = 1280 << 20  # a cache of 1,024 results of a megabyte still fills
+_LEAST_GROWTH_BYTES = 128 << 10
+
+
+class IncompleteCaptureError(WorkloadError):
+    """A pass lacks some of what it was to measure."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a process is sampled. Both sides get the same."""
+
+    loops: int  # iterations in one timed step
+    profiled_loops: int
+    rounds: int
+    settling: int = 0  # steps to take before those rounds
+    long_run: int = 0  # the most steps to take in all, if this is a long run
+    long_run_s: float = math.inf
+    growth_s: float | None = None  # for which memory that grows is followed; None leaves growth out
+    is_cold: bool = True  # no compile cache holds anything
+    takes_turns: bool = False  # with the other side, which must then get as many rounds
+
+
+class Pass:
+    """One way of measuring one process. The sides take its rounds in turn."""
+
+    is_timed = False  # then the machine's speed may be probed after each round
+    enough_s = math.inf  # a side's time after which further rounds may be left out
+    fewest_rounds = 4  # of a pass that has had enough time
+
+    def __init__(self, session: Session, pace: Pace) -> None:
+        self.session, self.pace = session, pace
+        self.values: dict[Key, list[float]] = defaultdict(list)
+
+    @property
+    def rounds(self) -> int:
+        return 0
+
+    @property
+    def must_stop(self) -> bool:
+        return False
+
+    def take_round(self) -> None:
+        raise NotImplementedError
+
+    def series(self) -> dict[Key, Series]:
+        """What it measured. It is asked after the worker has ended."""
+        return {key: tuple(values) for key, values in self.values.items()}
+
+
+class WarmUp(Pass):
+    """What was read from the import to the end of the warm-up, before any profiler ran."""
+
+    def series(self) -> dict[Key, Series]:
+        ready = self.session.ready
+        found: dict[Metric, float | None] = {PEAK_MEMORY: ready.peak_bytes}
+        if self.pace.is_cold:
+            found |= ready.start_ns if ready.keeps_state else {FIRST_CALL: ready.start_ns[FIRST_CALL]}
+        found[NUMPY_BYTES] = self.session.numpy_bytes
+        return {(metric, None): (value,) for metric, value in found.items() if value is not None}
+
+
+class CountedWork(Pass):
+    """Its counts are exact, so they are the session's `work` and no series."""
+
+    @property
+    def rounds(self) -> int:
+        return int(self.session.is_examined)
+
+    def take_round(self) -> None:
+        self.session.count_work()
+
+
+class SteadyTime(Pass):
+    """The total without the profiler, and the subject's own metrics. A long run gives the mean too."""
+
+    is_timed = True
+
+    def __init__(self, session: Session, pace: Pace) -> None:
+        super().__init__(session, pace)
+        self.fewest_rounds, self.enough_s = pace.settling + pace.rounds, pace.long_run_s
+        self.settling = pace.settling  # a long run may show that more steps are to be left out
+        self.steps_ns = self.values[TIME, None]
+        self._room_bytes = _room_bytes()
+
+    @property
+    def rounds(self) -> int:
+        return max(self.fewest_rounds, self.pace.long_run)
+
+    @property
+    def must_stop(self) -> bool:
+        held = self.session.held_bytes
+        return bool(held) and held[-1] - held[0] > self._room_bytes
+
+    def take_round(self) -> None:
+        if not self.steps_ns:
+            self._note_held_bytes()
+        lap, metrics = self.session.step(self.pace.loops)
+        self._note_held_bytes()
+        for metric, value in {TIME: lap.own_ns / self.pace.loops, **metrics}.items():
+            self.values[metric, None].append(value)
+
+    def _note_held_bytes(self) -> None:
+        if self.pace.long_run and (held := self.session.worker.ask(Request(Server.held_bytes))):
+            self.session.held_bytes.append(held)
+
+    def series(self) -> dict[Key, Series]:
+        steps = len(self.steps_ns)
+        for (metric, _), values in self.values.items():
+            if len(values) < steps:
+                given = f"`read_metrics` gave '{metric.name}' in {len(values)} of {steps} rounds"
+                raise IncompleteCaptureError(f"{given}. Return it every time.")
+        first = min(self.settling, steps - self.pace.rounds)
+        found = {key: values[first:] for key, values in super().series().items()}
+        if self.pace.long_run:
+            found[MEAN, None] = (fmean(self.steps_ns),)
+        return found
+
+
+class MemoryGrowth(Pass):
+    """Memory that grew in the second half of a long run is followed further, since a cache would fill."""
+
+    @property
+    def rounds(self) -> int:
+        return int(self.pace.growth_s is not None and bool(self.session.held_bytes))
+
+    def take_round(self) -> None:
+        held = self.session.held_bytes
+        steps = len(held) // 2
+        has_grown = self._is_growth(held[-1] - held[-1 - steps], steps)
+        self.values[GROWTH, None].append(self._follow(steps) if has_grown else 0)
+
+    def _follow(self, steps: int) -> float:
+        """Bytes a call, or zero once it has not grown for that many steps."""
+        session, deadline = self.session, time.monotonic() + (self.pace.growth_s or 0)
+        most_bytes = session.held_bytes[0] + _room_bytes()
+        start, calls = self._held_bytes(without_garbage=True), session.calls
+        now = start
+        while True:
+            before, done = now, 0
+            while not done or (done < steps and self._held_bytes() < most_bytes):
+                session.step(self.pace.loops)
+                done += 1
+            now = self._held_bytes(without_garbage=True)
+            if now < most_bytes and not self._is_growth(now - before, done):
+                return 0
+            if now >= most_bytes or time.monotonic() > deadline:
+                return max(now - start, 0) / (session.calls - calls)
+
+    def _held_bytes(self, *, without_garbage: bool = False) -> int:
+        return self.session.worker.ask(Request(Server.held_bytes, without_garbage=without_garbage)) or 0
+
+    def _is_growth(self, grown_bytes: int, steps: int) -> bool:
+        return grown_bytes > max(GROWTH.smallest * steps * self.pace.loops, _LEAST_GROWTH_BYTES)
+
+
+def _room_bytes() -> int:
+    """What one worker may grow by."""
+    return min(psutil.virtual_memory().available // 3, _MOST_GROWTH_BYTES)
+
+
+class ProfiledOps(Pass):
+    """Each op's self time, and the profiler's figures of the whole."""
+
+    is_timed = True
+
+    def __init__(self, session: Session, pace: Pace) -> None:
+        super().__init__(session, pace)
+        self._laps: list[Lap] = []
+        if not pace.takes_turns:
+            self.enough_s = 0.25  # reading thousands of events takes longer than running them
+
+    @property
+    def rounds(self) -> int:
+        return 0 if self.session.workload.profiler == "none" else self.pace.rounds
+
+    def take_round(self) -> None:
+        profile, lap = self.session.ask_profiler(Request(Server.profile, self.pace.profiled_loops))
+        self._laps.append(lap)
+        if profile:
+            self.session.profiles.append(profile)
+
+    def series(self) -> dict[Key, Series]:
+        profiles = self.session.profiles
+        if gaps := [gap for profile in profiles for gap in profile.gaps]:
+            raise IncompleteCaptureError(f"Its capture is incomplete. {gaps[0]}")
+        if len(profiles) != len(self._laps):
+            counts = f"{len(profiles)} of {len(self._laps)}"
+            raise IncompleteCaptureError(f"Its capture is incomplete: it holds {counts} profiled iterations.")
+        for profile in profiles:
+            for metric, value in profile.figures_by_metric().items():
+                self.values[metric, None].append(value)
+        for op, times in op_times(profiles, self._laps, self.pace.profiled_loops).items():
+            self.values[TIME.in_unit(profiles[-1].unit), op] += times
+        return super().series()
+
+
+class MachineSpeed(Pass):
+    """Small fixed work, timed after each round of a timed pass when there is no other side."""
+
+    def take_round(self) -> None:
+        # This CPU's speed says nothing of a GPU's, or of a device that wrote its own trace.
+        if not (self.session.ready.accelerator or self.session.workload.trace):
+            self.values[PROBE, None].append(self.session.ask_profiler(Request(Server.probe)))
+
+
+PASSES: tuple[type[Pass], ...] = (WarmUp, CountedWork, SteadyTime, ProfiledOps, MemoryGrowth)
+"""What a sample is made of, in order. A profiler may slow its process for good, so the total comes first."""
+
+
+def op_times(profiles: Sequence[Profile], laps: Sequence[Lap], loops: int) -> dict[OpId, tuple[float, ...]]:
+    """Each op's self time per iteration in each round, less the time that other processes took."""
+    rounds = [{op.id: op for op in profile.ops} for profile in profiles]
+    pieces = {op: _pieces([ops.get(op) for ops in rounds]) for op in {op: 0 for ops in rounds for op in ops}}
+    if any(lap.preempted_ns for lap in laps) and all(profile.unit == "ns" for profile in profiles):
+        inside = [piece for own in pieces.values() for piece in own]
+        between = [max(lap.wall_ns - sum(piece[at] for piece in inside), 0) for at, lap in enumerate(laps)]
+        _subtract_preemption([*inside, between], laps)
+    return {op: tuple(sum(times) / loops for times in zip(*own, strict=True)) for op, own in pieces.items()}
+
+
+def _pieces(rounds: Sequence[Op | None]) -> list[list[float]]:
+    """An op's times by round: one list for each call, or one for their sum where calls cannot be matched."""
+    calls = [op.each if op else () for op in rounds]
+    if calls[0] and len({len(each) for each in calls}) == 1:
+        return [list(times) for times in zip(*calls, strict=True)]
+    return [[op.self_time if op else 0.0 for op in rounds]]
+
+
+def _subtract_preemption(pieces: Sequence[list[float]], laps: Sequence[Lap]) -> None:
+    """Preemption comes in lumps, which land in whatever is running. The longest pieces give it back."""
+    best = [min(piece) for piece in pieces]
+    long = [piece for piece, least in zip(pieces, best, strict=True) if least > _LONG_NS]
+    for at, lap in enumerate(laps):
+        owed = lap.preempted_ns
+        excess = ((piece[at] - least, piece) for piece, least in zip(pieces, best, strict=True))
+        for over, piece in sorted((hit for hit in excess if hit[0] > _SHORTEST_LUMP_NS), reverse=True):
+            piece[at] -= min(over, owed)
+            owed -= min(over, owed)
+        whole = sum(piece[at] for piece in long)
+        for piece in long if owed < whole else ():  # what is left was lost in their best round too
+            piece[at] *= 1 - owed / whole

@@ -1,0 +1,132 @@
+"""One side's samples so far, and the evidence and notes that they add up to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import median
+
+from regressgate.compare.work import agreed_work, is_small, output_difference, tolerance_of
+from regressgate.measure.machine import usable_cores
+from regressgate.measure.passes import Pace
+from regressgate.measure.session import Session
+from regressgate.model import notes
+from regressgate.model.benchmark import BENCHMARK_KIND
+from regressgate.model.metric import FIRST_CALL, TIME
+from regressgate.model.profile import Profile
+from regressgate.model.sample import TOTAL_TIME, Evidence, Imported, Quantity, Sample, typical
+from regressgate.model.work import OpWork, Output, Work
+from regressgate.model.workload import Workload
+from regressgate.worker.messages import Origins
+
+_SLOW_IMPORTS_NS = 1e9
+_WORTH_NAMING = 0.05  # of all the time spent on libraries
+_KINDS_WITH_RESET = ("python", BENCHMARK_KIND)
+_DONE_ONCE = (
+    (4, 5e6),
+    (200, 5e5),
+)  # a first call over this multiple of the rest and these ns is not just cold
+
+
+class Samples:
+    """One side's processes so far."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self.samples: list[Sample] = []
+        self.origins = Origins({}, ())
+        self.accelerator: str | None = None
+        self.start_method = ""
+        self.longest_run = 0
+        self.cut_short: notes.RunCutShort | None = None
+        self._works: list[Work] = []
+        self._counts_only = True
+        self._outputs: list[Output] = []
+        self._remarks: dict[str, None] = {}
+        self._op_time = TIME
+        self._ops_are_functions = False
+        self._imports: list[tuple[Imported, ...]] = []
+        self._resets, self._loops = False, 1
+
+    @property
+    def has_small_output(self) -> bool:
+        return any(map(is_small, self._outputs[:1]))
+
+    def add(self, session: Session, sample: Sample, pace: Pace) -> None:
+        self.samples.append(sample)
+        self.start_method = "fork" if session.worker.forked else "spawn"
+        self.accelerator = session.ready.accelerator or self.accelerator
+        self._imports.append(session.ready.imports)
+        self._resets, self._loops = session.ready.resets, pace.loops
+        self.longest_run = max(self.longest_run, session.calls)
+        if session.output is not None:
+            self._outputs.append(session.output)
+        self._counts_only &= session.work is None
+        work = session.work
+        if self._counts_only:
+            work = agreed_work([_calls(profile, pace.profiled_loops) for profile in session.profiles])
+        if work:
+            self._works.append(work)
+        self._remarks |= dict.fromkeys(session.ready.notes)
+        for profile in session.profiles:
+            self._op_time = TIME.in_unit(profile.unit)
+            self._ops_are_functions = profile.ops_are_functions
+            self.accelerator = self.accelerator or profile.device
+            self._remarks |= dict.fromkeys(profile.notes)
+
+    def evidence(self) -> Evidence:
+        tolerance = tolerance_of(self._workload)
+        differences = (output_difference(self._outputs[0], other, tolerance) for other in self._outputs[1:])
+        unsteady = next(filter(None, differences), None)
+        return Evidence(
+            samples=tuple(self.samples),
+            work=agreed_work(self._works),
+            output=self._outputs[0] if self._outputs and not unsteady else None,
+            op_time=self._op_time,
+            ops_are_functions=self._ops_are_functions,
+            notes=(*map(notes.Remark, list(self._remarks)[:10]), *self._notes(unsteady)),
+            unsteady=tuple(self._outputs) if unsteady else (),
+            imports=_typical_imports(self._imports),
+            longest_run=self.longest_run,
+            loops=self._loops,
+        )
+
+    def _notes(self, unsteady: notes.OutputDiffers | None) -> Iterator[notes.Note]:
+        workload = self._workload
+        if unsteady:
+            yield notes.UnsteadyOutput(unsteady)
+        elif count := sum(array.non_finite for array in (self._outputs or [()])[0]):
+            yield notes.NonFiniteOutput(count)
+        if workload.profiler != "none" and not any(sample.ops for sample in self.samples):
+            yield notes.NoOps(workload.profiler)
+        libraries = [each for each in _typical_imports(self._imports) if each.is_library]
+        library_ns = sum(each.ns for each in libraries)
+        if self.start_method == "fork" and library_ns > _SLOW_IMPORTS_NS:
+            named = (each.module for each in libraries if each.ns > _WORTH_NAMING * library_ns)
+            yield notes.SlowImports(library_ns / 1e9, (*workload.preload, *named))
+        if self.cut_short:
+            yield self.cut_short
+        first_ns, usual_ns = (typical(self.samples, each) or 0 for each in (Quantity(FIRST_CALL), TOTAL_TIME))
+        can_reset = (
+            workload.kind in _KINDS_WITH_RESET and not self._resets and workload.backend in (None, "eager")
+        )
+        if can_reset and any(first_ns > times * usual_ns + ns for times, ns in _DONE_ONCE):
+            yield notes.WorksOnce(first_ns, usual_ns, is_test=workload.kind == BENCHMARK_KIND)
+        if workload.threads > usable_cores():
+            yield notes.TooFewCores(workload.threads, usable_cores())
+
+
+def _typical_imports(processes: Sequence[Sequence[Imported]]) -> tuple[Imported, ...]:
+    tables = [{each.module: each for each in imports} for imports in processes]
+    return tuple(
+        replace(each, ns=round(median(table[name].ns if name in table else 0 for table in tables)))
+        for name, each in {name: each for table in tables for name, each in table.items()}.items()
+    )
+
+
+def _calls(profile: Profile, loops: int) -> Work:
+    """Call counts, for a profiler with no other measure of work. Only the ranges are the same everywhere."""
+    whole = sum(op.self_time for op in profile.ops) or 1
+    ops = []
+    for op in profile.ops:
+        calls = None if op.count % loops else int(op.count // loops)
+        ops.append(OpWork(op.name, op.domain, calls, share=op.self_time / whole))
+    return Work(tuple(ops), tuple(op for op in ops if op.domain == "range"))
