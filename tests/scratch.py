@@ -32,6 +32,9 @@ class Outcome:
     def workload(self, workload_id):
         return next(workload for workload in self.report["workloads"] if workload["id"] == workload_id)
 
+    def figures(self, workload_id):
+        return {row["name"]: row for row in self.workload(workload_id)["figures"]}
+
 
 class Scratch:
     def __init__(self, root, *, init=True):

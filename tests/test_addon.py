@@ -14,7 +14,7 @@ from regressgate.report.units import quantity
 EXAMPLE = Path(__file__).parents[1] / "examples" / "sql-addon"
 SETUP = """
 CREATE TABLE orders (id INTEGER, price INTEGER);
-WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 50000)
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 8000)
 INSERT INTO orders SELECT i, i % 97 FROM n;
 CREATE INDEX by_id ON orders (id);
 """
@@ -72,7 +72,7 @@ def test_its_higher_is_better_metric_is_sampled_judged_stored_and_shown(shop, ag
         shutil.rmtree(shop.root / ".git")  # or a paired run would take over from the stored values
     outcome = shop.gate(against=against)
     found = outcome.workload("shop")
-    (row,) = found["figures"]
+    row = outcome.figures("shop")["throughput"]
     assert (outcome.status, found["verdict"], regressed_ops(outcome)) == (1, "regressed", []), outcome.text
     assert [row[key] for key in ("name", "unit", "better", "verdict")] == [
         "throughput",

@@ -28,7 +28,7 @@ class DetailedCapture:
 
 
 def capture_in_detail(
-    workers: Workers, side: Side, folder: Path, *, with_work: bool = False
+    workers: Workers, side: Side, folder: Path, *, with_work: bool = False, settling_calls: int = 0
 ) -> DetailedCapture:
     """The trace is left in `folder`. A profiler that wraps the worker, as nsys does, leaves none."""
     workload = side.workload
@@ -37,20 +37,23 @@ def capture_in_detail(
         session = Session(worker, workload, examine=with_work, with_output=False)
         if with_work:
             session.count_work()
-        files = {
-            str(side.checkout / file): Path(os.path.relpath(side.checkout / file, side.project.root))
-            for file in session.origins().files
-            if file.endswith(".py")
-        }
-        names = {path: name.as_posix() for path, name in files.items()}
+        if settling_calls:
+            session.step(settling_calls)
+        names, sources = own_sources(session, side)
         captures = tuple(_captures(session, names))
         if wraps:
             worker.leave()
         else:
             session.inspect(Detail(folder, shapes=True))
     traces = sorted(path for path in folder.glob("*") if path.name.endswith((".json", ".json.gz")))
-    sources = {name: _read(path) for path, name in names.items()}
     return DetailedCapture(captures, sources, session.work, traces[0] if traces else None)
+
+
+def own_sources(session: Session, side: Side) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    """The user's Python files that it has loaded: their names by their paths, and their texts by name."""
+    paths = (side.checkout / file for file in session.origins().files if file.endswith(".py"))
+    names = {str(path): Path(os.path.relpath(path, side.project.root)).as_posix() for path in paths}
+    return names, {name: _read(path) for path, name in names.items()}
 
 
 def _captures(session: Session, names: Mapping[str, str]) -> Iterator[Located]:

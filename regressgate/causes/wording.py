@@ -4,26 +4,39 @@ import re
 from collections.abc import Iterable, Sequence
 
 from regressgate.causes.differences import Difference, called, costliest, count, dtypes, elements, layouts
-from regressgate.causes.edits import ISSUES, ONLY
+from regressgate.causes.edits import ISSUES, ONLY, Change
 from regressgate.causes.rank import Explanation
-from regressgate.model.located import Calls
+from regressgate.compare.findings import Finding
+from regressgate.model.located import Calls, Frame
 from regressgate.model.report import Cause
 from regressgate.report import escape, units
 
 _NOTABLE_BYTES = 64 << 10
 
 
-def describe(explanation: Explanation) -> Cause:
-    """Its line is the touched one where there is one, and otherwise the one that issues the calls."""
+def describe(explanation: Explanation, stage: str | None = None) -> Cause:
+    """Its line is the touched one where there is one, and otherwise the one that issues the calls.
+
+    `stage` is the default metric that it explains, if it is not of the typical call.
+    """
     lead, blame = explanation.lead, explanation.blame
     spot = blame.edit if blame else next(iter(lead.place.stack), None)
-    sentences = (_what(explanation), _touched(explanation), _other_ops(explanation))
+    what = f"In '{stage}', most of the {'added ' * (not lead.by_sums)}time is at {_where(explanation)}"
+    sentences = (what if stage else _what(explanation), _touched(explanation), _other_ops(explanation))
     return Cause(
         op=lead.op,
         file=spot.file if spot else None,
         line=spot.line if spot else None,
         text=" ".join(f"{sentence}." for sentence in sentences if sentence),
     )
+
+
+def describe_memory(finding: Finding, line: Frame, change: Change) -> Cause:
+    code = change.source(line.file).code.get(line.line)
+    place = f"{line.file}:{line.line}" + (f" {_quoted(code)}" if code else "")
+    text = f"The likeliest source of '{finding.name}' is {place}."
+    touched = " The change touched this line." * bool(change.touched(line[:2]))
+    return Cause(file=line.file, line=line.line, text=text + touched)
 
 
 def _what(explanation: Explanation) -> str:

@@ -87,6 +87,7 @@ class Judgement:
     wanted: frozenset[Effort] = frozenset()  # of further samples
     clues: tuple[Clue, ...] = ()
     longest_run: int = 0
+    settling_calls: int = 0  # after the warm-up, before the times were taken
     totals: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
     seconds: float = 0.0
     base_commit: str | None = None

@@ -184,6 +184,7 @@ def _assembled(
         findings=tuple(findings),
         compared=tuple(name for name, was_compared in compared.items() if was_compared),
         longest_run=head.longest_run,
+        settling_calls=head.settling_calls,
         totals=(process_totals(base.samples, TIME), process_totals(head.samples, TIME)),
     )
     return judgement, differences[0] if has_output and all(differences) else None
@@ -223,7 +224,9 @@ def _status(judgement: Judgement, *, may_be_offset: bool, is_offset: bool) -> St
         or isinstance(judgement.reason, notes.TooNoisy)
         or any(finding.verdict == "inconclusive" for finding in tested),
         unproven_gain=any(
-            f.verdict == "pass" and f.metric.sign * (f.change or 0) < -(f.threshold or 0) for f in tested
+            f.verdict == "pass" and f.metric.sign * (f.change or 0) < -(f.threshold or 0)
+            for f in tested
+            if not isinstance(f.metric, DefaultMetric)
         ),
         needs_pairs=is_offset
         or any(finding.test and finding.test.is_suggestive for finding in judgement.findings)

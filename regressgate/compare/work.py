@@ -60,7 +60,10 @@ def work_changes(base: Sequence[OpWork], head: Sequence[OpWork]) -> dict[OpId, W
     changes = {}
     for op in {**old, **new}:
         steps = tuple(step for metric in _WORK if (step := exact_step(old.get(op), new.get(op), metric)))
-        if steps:
+        callers = {side[op].callers for side in (old, new) if op in side}
+        if steps or (
+            len(callers) > 1 and None not in callers
+        ):  # `fill_` is other work in `full` than in `zeros`
             changes[op] = WorkChange(steps, free=all(side[op].free for side in (old, new) if op in side))
     return changes
 
@@ -116,7 +119,7 @@ def agreed_ops(captures: Sequence[Sequence[OpWork]]) -> tuple[OpWork, ...]:
         for metric, field in _FIELDS.items():
             if len(seen) < len(tables) or len({amount(work, metric) for work in seen}) > 1:
                 first = replace(first, **{field: None})  # type: ignore[arg-type]
-        agreed.append(first)
+        agreed.append(first if len({work.callers for work in seen}) == 1 else replace(first, callers=None))
     return tuple(agreed)
 
 

@@ -1,13 +1,16 @@
 """Says why a workload regressed, from one more capture of each side. It never changes a verdict."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from regressgate.causes.capture import DetailedCapture, capture_in_detail
 from regressgate.causes.rank import Seen, explain
+from regressgate.causes.stages import stage_cause
 from regressgate.causes.wording import describe
-from regressgate.compare.findings import Judgement
+from regressgate.compare.findings import Finding, Judgement
 from regressgate.gate.context import RunContext
 from regressgate.gate.plan import Paired, Plan, Stored
 from regressgate.gate.publish import make_folder
@@ -27,16 +30,29 @@ def with_causes(
     context: RunContext, plan: Plan, judgement: Judgement, comparison: Comparison, folder: Path
 ) -> Comparison:
     """The comparison with its causes, and with its traces saved in the report `folder`."""
-    comparison = replace(comparison, causes=tuple(map(_as_cause, judgement.clues)))
-    failed = [finding.metric for finding in judgement.findings if finding.verdict == "regressed"]
-    if all(isinstance(metric, DefaultMetric) for metric in failed):  # the typical call would show nothing
-        return comparison
     context.say(f"{comparison.id}: finding the cause")
+    comparison = replace(comparison, causes=tuple(map(_as_cause, judgement.clues)))
+    failed = [finding for finding in judgement.findings if finding.verdict == "regressed"]
+    stages = [finding for finding in failed if isinstance(finding.metric, DefaultMetric)]
     try:
-        with tempfile.TemporaryDirectory(prefix="regressgate-causes-") as scratch:
-            return _explained(context, plan, judgement, comparison, folder, Path(scratch))
+        if len(stages) < len(failed):
+            with tempfile.TemporaryDirectory(prefix="regressgate-causes-") as scratch:
+                return _explained(context, plan, judgement, comparison, folder, Path(scratch))
+        return replace(comparison, causes=_of_stages(context, plan, judgement, stages, comparison.causes))
     except Exception as error:  # whatever goes wrong here, the verdict must reach the user
         return noted(comparison, notes.NoCause(error))
+
+
+def _of_stages(
+    context: RunContext, plan: Plan, judgement: Judgement, stages: Sequence[Finding], clues: Sequence[Cause]
+) -> tuple[Cause, ...]:
+    """A capture of the typical call would show nothing of these."""
+    commit = _stored_base(context, plan)[0] if isinstance(plan, Stored) else judgement.base_commit
+    on_base, on_head = (plan.on_base, plan.on_head) if isinstance(plan, Paired) else (None, None)
+    sides = [context.sides.base(on_base or plan.workload, commit)] if commit else []
+    sides.append(context.sides.head(on_head or plan.workload))
+    lines = (stage_cause(context.workers, sides, finding, judgement.longest_run) for finding in stages)
+    return (*clues, *filter(None, lines))
 
 
 def _as_cause(clue: notes.Clue) -> Cause:
@@ -49,26 +65,29 @@ def _explained(
     workload, sides = plan.workload, context.sides
     commit, work = _stored_base(context, plan) if isinstance(plan, Stored) else (judgement.base_commit, None)
     on_base, on_head = (plan.on_base, plan.on_head) if isinstance(plan, Paired) else (None, None)
+    capture = partial(
+        capture_in_detail, context.workers, with_work=bool(work), settling_calls=judgement.settling_calls
+    )
     base: DetailedCapture | None = None
     try:
         if commit:
             # With its work too, or head would be an iteration ahead, and a cache that grows would differ.
             side = sides.base(on_base or workload, commit)
-            base = capture_in_detail(context.workers, side, scratch / "base", with_work=bool(work))
+            base = capture(side, scratch / "base")
         else:
             comparison = noted(comparison, notes.BaseNotCaptured())
     except RegressgateError as error:
         comparison = noted(comparison, notes.BaseNotCaptured(error))
     side = sides.head(on_head or workload)
-    head = capture_in_detail(context.workers, side, scratch / "head", with_work=bool(work))
+    head = capture(side, scratch / "head")
     before = Seen(base.captures, base.sources, work) if base else Seen(work=work)
     causes = tuple(map(describe, explain(judgement, before, Seen(head.captures, head.sources, head.work))))
     traces: list[str | None] = [None, None]
     try:
-        for at, capture in enumerate((base, head)):
-            if capture and capture.trace:
+        for at, taken in enumerate((base, head)):
+            if taken and taken.trace:
                 make_folder(folder)
-                traces[at] = keep_trace(capture.trace, folder, workload.id, SIDES[at])
+                traces[at] = keep_trace(taken.trace, folder, workload.id, SIDES[at])
     except (OSError, RegressgateError) as error:
         comparison = noted(comparison, notes.TracesLost(error))
     if not causes and head.captures:

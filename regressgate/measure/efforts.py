@@ -42,7 +42,7 @@ class LongRuns:
         is_unsure = len(self._found) < 2 and not any(n <= self._least_settling for n in self._found)
         if not self.length.long_run or not (is_unsure or {"long run", "growth run"} & {*wanted}):
             return pace
-        seconds = budget_s * _LONG_RUN_SHARE * (3 if self._is_sized else 1)
+        seconds = budget_s * _LONG_RUN_SHARE * (1.5 if self._is_sized else 1)
         pace = replace(pace, long_run=self.length.long_run, long_run_s=seconds)
         if not self._workload.is_on(GROWTH):
             return pace

@@ -11,7 +11,7 @@ import psutil
 
 from regressgate.measure.efforts import CompileCaches, HashSeeds, LongRuns
 from regressgate.measure.machine import choose_cores, pin
-from regressgate.measure.passes import PASSES, MachineSpeed, Pace, Pass, SteadyTime
+from regressgate.measure.passes import PASSES, IncompleteCaptureError, MachineSpeed, Pace, Pass, SteadyTime
 from regressgate.measure.processes import DiedError, Side, TimedOutError, Workers
 from regressgate.measure.samples import Samples
 from regressgate.measure.session import Session, blaming
@@ -84,12 +84,12 @@ class Sampler:
         calls = max((session.calls for session in self._sessions.values()), default=0)
         usual = self.sides[-1].workload.warmup + (self.pace.rounds * self.pace.loops if self.pace else 0)
         if (
-            isinstance(error, TimedOutError | DiedError)
+            isinstance(error, TimedOutError | DiedError | IncompleteCaptureError)
             or calls <= usual
             or not self.long_runs.length.long_run
         ):
             raise error
-        if self.sides[0].head_checkout and error.side == self.sides[1].label:
+        if self.sides[0].head_checkout and error.side == self.sides[-1].label:
             base = Sampler(self._workers, self.sides[:1])
             base.sample()
             if base.taken[0].longest_run > calls and not base.taken[0].cut_short:
@@ -128,7 +128,7 @@ class Sampler:
                 series = {key: values for each in own for key, values in each.series().items()}
             samples[index] = Sample(series, fork_server, self._seeds.label)
         for index, sample in samples.items():
-            self.taken[index].add(self._sessions[index], sample, pace)
+            self.taken[index].add(self._sessions[index], sample, replace(pace, settling=steady[0].settling))
 
     def _blaming(self, index: int) -> contextlib.AbstractContextManager[None]:
         return blaming(self.sides[index].label if len(self.sides) > 1 else None)

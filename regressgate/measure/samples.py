@@ -44,7 +44,8 @@ class Samples:
         self._op_time = TIME
         self._ops_are_functions = False
         self._imports: list[tuple[Imported, ...]] = []
-        self._resets, self._loops = False, 1
+        self._resets, self._pace = False, Pace(1, 1, 1)
+        self._later_ns = 0.0  # of the slower calls after the first
 
     @property
     def has_small_output(self) -> bool:
@@ -55,7 +56,8 @@ class Samples:
         self.start_method = "fork" if session.worker.forked else "spawn"
         self.accelerator = session.ready.accelerator or self.accelerator
         self._imports.append(session.ready.imports)
-        self._resets, self._loops = session.ready.resets, pace.loops
+        self._resets, self._pace = session.ready.resets, pace
+        self._later_ns = self._later_ns or sorted(session.calls_ns)[-1 - len(session.calls_ns) // 30]
         self.longest_run = max(self.longest_run, session.calls)
         if session.output is not None:
             self._outputs.append(session.output)
@@ -86,7 +88,8 @@ class Samples:
             unsteady=tuple(self._outputs) if unsteady else (),
             imports=_typical_imports(self._imports),
             longest_run=self.longest_run,
-            loops=self._loops,
+            loops=self._pace.loops,
+            settling_calls=self._pace.settling * self._pace.loops,
         )
 
     def _notes(self, unsteady: notes.OutputDiffers | None) -> Iterator[notes.Note]:
@@ -108,7 +111,7 @@ class Samples:
         can_reset = (
             workload.kind in _KINDS_WITH_RESET and not self._resets and workload.backend in (None, "eager")
         )
-        if can_reset and any(first_ns > times * usual_ns + ns for times, ns in _DONE_ONCE):
+        if can_reset and any(first_ns > times * self._later_ns + ns for times, ns in _DONE_ONCE):
             yield notes.WorksOnce(first_ns, usual_ns, is_test=workload.kind == BENCHMARK_KIND)
         if workload.threads > usable_cores():
             yield notes.TooFewCores(workload.threads, usable_cores())

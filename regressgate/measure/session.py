@@ -44,6 +44,7 @@ class Session:
         worker.ask(Request(Server.set_up), doing="setting up")
         first, self.output = worker.ask(Request(Server.first_iteration, with_output))
         self.calls = 1  # without the profiler
+        self.calls_ns: list[float] = []  # of each step, for a call
         self.numpy_bytes: int | None = None
         warm = [first, *(self.step(1)[0] for _ in range(workload.warmup - 2))]
         if workload.warmup > 1:
@@ -56,9 +57,10 @@ class Session:
         self.held_bytes: list[int] = []  # before a long run, and after each of its steps
 
     def step(self, loops: int) -> tuple[Lap, dict[Metric, float]]:
-        taken = self.worker.ask(Request(Server.step, loops))
+        lap, metrics = self.worker.ask(Request(Server.step, loops))
         self.calls += loops
-        return taken
+        self.calls_ns.append(lap.own_ns / loops)
+        return lap, metrics
 
     def _count_numpy_bytes(self) -> Lap:
         lap, self.numpy_bytes = self.worker.ask(Request(Server.count_numpy_bytes))

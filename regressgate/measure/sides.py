@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from regressgate.config.project import Project, with_own_settings
 from regressgate.git.checkout import check_out, share
 from regressgate.git.commands import find_top, former_folder, git
+from regressgate.measure.pointers import restore_data
 from regressgate.measure.processes import Side
 from regressgate.measure.scratch import scratch_folder
 from regressgate.model.errors import RegressgateError, WorkloadError
@@ -95,7 +96,11 @@ class Sides(contextlib.ExitStack):
         side = self._base_side(workload, checkout, label)
         # What a workload with a build names may be the build's product, so then only `data:` is shared.
         named = () if workload.build else KINDS.load(workload.kind).files(workload, self.project.root)
-        share((*workload.data, *named), self.project.root, side.project.root, checkout)
+        shared = (*workload.data, *named)
+        restore_data(
+            self.top, checkout, [Path(os.path.normpath(self.project.root / name)) for name in shared]
+        )
+        share(shared, self.project.root, side.project.root, checkout)
         if workload.build:
             build(side)
         return side

@@ -84,7 +84,6 @@ class Comparison:
     figures: tuple[Row, ...] = ()  # of the whole workload, such as peak memory
     detectable: float | None = None  # the smallest slowdown of the total that this run rules out
     samples: int = 0  # head's processes
-    longest_run: int = 0  # the most calls that one of them made without the profiler
     totals: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())  # each process's, in ns: base's, head's
     seconds: float = 0.0  # spent measuring
     base_commit: str | None = None
@@ -93,6 +92,7 @@ class Comparison:
     line: int | None = None
     causes: tuple[Cause, ...] = ()  # the likeliest first
     traces: tuple[str | None, str | None] = (None, None)  # base's and head's, relative to the report folder
+    longest_run: int = 0  # the most calls that one of head's processes made without the profiler
 
     @property
     def rows(self) -> tuple[Row, ...]:

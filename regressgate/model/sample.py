@@ -105,6 +105,7 @@ class Evidence:
     ops_are_functions: bool = False
     imports: tuple[Imported, ...] = ()
     longest_run: int = 0  # calls of one process
+    settling_calls: int = 0
     loops: int = 1  # calls in one timed step
 
 

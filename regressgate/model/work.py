@@ -17,6 +17,7 @@ class OpWork:
     allocated_bytes: int | None = None
     share: float = 0.0  # of the iteration's time, 0 to 1; only a weight, never compared
     free: bool = False  # a view or bookkeeping, whose cost does not grow with its input
+    callers: tuple[str, ...] | None = None  # the outermost ops that it runs inside
 
     @property
     def id(self) -> OpId:

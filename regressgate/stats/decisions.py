@@ -23,7 +23,7 @@ _SLACK_TIMES_SHARE = 0.15  # so an op with a tenth of the time has a slack of 1.
 # What scatters a row's runs also lasts for minutes and moves them all, by 0.3 to 0.7 of that scatter.
 _LASTING_SCATTER = 0.5
 _SUGGESTIVE_ALPHA = 0.01
-_SEED_ALPHA = 0.02
+_SEED_ALPHA = 0.1  # of the test that the seed matters; a miss there can be a false alarm
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from regressgate.worker.messages import Job, Origins
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _UNMOVED_VARIABLES = {"HOME", "TMPDIR"}
+POINTER_SUFFIXES = (".dvc", ".md5", ".sha1", ".sha256", ".sha512")  # of a tracked file that stands for data
 _MOST_PACKAGES = 500  # a variable's length is limited
 
 
@@ -190,8 +191,10 @@ def verify_files(job: Job, opened: Iterable[str]) -> None:
     for file in sorted(opened) if head else ():
         path = Path(os.path.realpath(file))
         if head and belongs_to(head, path) and not any(map(path.is_relative_to, (job.checkout, _PACKAGE))):
-            own = job.checkout / path.relative_to(head)
-            if own.is_file() and path.is_file() and not filecmp.cmp(own, path, shallow=False):
+            inner = (path, *(folder for folder in path.parents if head in folder.parents))
+            pointers = (Path(f"{each}{suffix}") for each in inner for suffix in POINTER_SUFFIXES)
+            twins = ((job.checkout / each.relative_to(head), each) for each in (path, *pointers))
+            if any(a.is_file() and b.is_file() and not filecmp.cmp(a, b, shallow=False) for a, b in twins):
                 raise HeadsFileError(
                     f"It read {file}, which is head's version, so both sides would do the same work. "
                     "Name the file from the project root, which is the current folder."

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import PYFUNCTYPE, c_char_p, c_size_t, c_void_p, py_object
 from typing import Any
 
@@ -35,8 +35,8 @@ def _core() -> Any:
 
 
 @contextlib.contextmanager
-def counting(sizes: list[int]) -> Iterator[None]:
-    """Adds to `sizes` each large array that this thread makes in the block."""
+def counting(note_large: Callable[[int], object]) -> Iterator[None]:
+    """Passes on the size of each large array that this thread makes in the block."""
     table = ctypes.cast(_contents(_core()._ARRAY_API, None), ctypes.POINTER(c_void_p))
     set_handler = PYFUNCTYPE(py_object, py_object)(table[_SET_HANDLER])
     usual_capsule = PYFUNCTYPE(py_object)(table[_GET_HANDLER])()
@@ -45,7 +45,7 @@ def counting(sizes: list[int]) -> Iterator[None]:
 
     def note(size: int) -> None:
         if size >= _LARGE_BYTES:
-            sizes.append(size)
+            note_large(size)
 
     def malloc(context: int | None, size: int) -> Any:
         note(size)

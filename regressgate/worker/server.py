@@ -10,19 +10,22 @@ import random
 import signal
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from regressgate.model.errors import SettingError, WorkloadError
-from regressgate.model.located import Located
+from regressgate.model.located import Frame, Located, PythonGap
 from regressgate.model.metric import BUILT_IN, FIRST_CALL, IMPORT, SET_UP, Metric
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail, Recorder, Subject
 from regressgate.model.work import Output, Work
 from regressgate.profilers.clocks import process_clock_ns, thread_clock_ns, wall_clock_ns
-from regressgate.worker import heap, numpy_bytes, system
+from regressgate.profilers.lines import LineTracer
+from regressgate.worker import heap, memory_lines, numpy_bytes, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
 from regressgate.worker.import_times import ImportWatch
@@ -132,7 +135,7 @@ class Server:
         sizes: list[int] = []
 
         def counted() -> None:
-            with numpy_bytes.counting(sizes):
+            with numpy_bytes.counting(sizes.append):
                 self._subject.call()
 
         taken = self._iterate(counted, 1)
@@ -201,6 +204,19 @@ class Server:
     def locate(self, sources: dict[str, str]) -> Located | None:
         self._reset()
         return self._recorder.locate(sources)
+
+    def time_lines(self, sources: dict[str, str], calls: int | None) -> tuple[PythonGap, ...]:
+        """The mean time at each of the user's lines in that many calls, or with None in the set-up."""
+        tracer = LineTracer(sources)
+        if calls is None:
+            tracer.run(self.set_up)
+        else:
+            self._iterate(partial(tracer.run, self._subject.call), calls)
+        return tuple(replace(gap, ns=gap.ns / (calls or 1)) for gap in tracer.between())
+
+    def bytes_by_line(self, sources: dict[str, str], calls: int, *, of_arrays: bool) -> Counter[Frame]:
+        count = memory_lines.array_bytes if of_arrays else memory_lines.kept_bytes
+        return count(partial(self._iterate, self._subject.call, calls), sources)
 
     def finish(self) -> list[Profile]:
         return self._recorder.finish()

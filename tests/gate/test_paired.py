@@ -74,7 +74,7 @@ def test_a_higher_peak_of_memory_regresses(scratch):
     scratch.declare(DEFAULTS | {"threshold": "5000%", "warmup": 1, "budget": "1ms"}, w={})
     scratch.commit()
     scratch.edit("bench.py", "20 <<", "60 <<")
-    (peak,) = scratch.gate(against="HEAD").workload("w")["figures"]
+    peak = scratch.gate(against="HEAD").figures("w")["peak memory"]
     assert peak["verdict"] == "regressed"
     assert (peak["base"], peak["head"]) == pytest.approx((20 << 20, 60 << 20), abs=8 << 20)
 

@@ -40,6 +40,11 @@ NOTES = [
     *(n.OtherDefinition("head's", is_test=True), n.OtherDefinition("base's"), n.OtherDefinition("own")),
     n.NotAlike(),
     n.FunctionsSlower(("a.py(index)",)),
+    *(n.UnknownMetric("tokens"), n.GrowthUnproven(24), n.StartMoved("set-up"), n.RunCutShort(50, ERROR)),
+    *(n.WorksOnce(2e7, 300), n.WorksOnce(2e7, 300, is_test=True), n.BaselineLacks(("import", "mean"))),
+    *(n.SlowerImport("shapes", 2e7, 9e8, file="shapes.py"), n.SlowerImport("pandas", 0, 9e8, True, "a.py")),
+    *(n.Stalls(10, 3e7, 3e6, is_regular) for is_regular in (True, False)),
+    n.StillGrowing(1e6, 1300),
 ]
 
 
@@ -50,4 +55,4 @@ def test_each_note_has_its_words():
 
 def test_no_type_of_note_is_left_out():
     kinds = {kind for kind in vars(n).values() if isinstance(kind, type) and issubclass(kind, n.Note)}
-    assert kinds - {type(note) for note in NOTES} == {n.Note, n.NotAccepted}
+    assert kinds - {type(note) for note in NOTES} == {n.Note, n.NotAccepted, n.Clue}

@@ -48,7 +48,7 @@ def test_a_baseline_is_known_in_any_order_of_its_keys(saved, first, encoding):
         lambda text: "",
         lambda text: text[:900],
         lambda text: "[]",
-        lambda text: text.replace('"format": 1', '"format": 2'),
+        lambda text: text.replace('"format": 2,', '"format": 3,'),
         lambda text: text.replace(' "id"', '<<<<<<< HEAD\n "id"'),
         lambda text: text.replace('"parent": [0, ', '"parent": ['),
         lambda text: text.replace('"loops": 1', '"loops": NaN'),

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from regressgate.model.metric import DEFAULT_METRICS, MEAN
+from regressgate.model.sample import medians
 from regressgate.report.markdown import render_markdown
 from regressgate.store.baselines import load_acceptance, load_baseline, save_acceptance, save_baseline
 from regressgate.store.reports import load_report, save_report
 
-FORMAT_1 = Path(__file__).parent / "samples" / "format-1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / "samples" / f"format-{number}" for number in (1, 2))
 
 
 def values(data, path=""):
@@ -30,8 +32,20 @@ def values(data, path=""):
 def test_no_value_is_lost_between_reading_and_writing(tmp_path, name, load, save):
     save(tmp_path, load(FORMAT_1))
     before, after = (values(json.loads((folder / name).read_bytes())) for folder in (FORMAT_1, tmp_path))
-    assert before["/format"] == 1
+    assert before.pop("/format") == 1
     assert before.items() <= after.items()
+
+
+def test_a_baseline_of_format_2_opens_whole(tmp_path):
+    baseline = load_baseline(FORMAT_2, "transformer")
+    save_baseline(tmp_path, baseline)
+    files = (folder / "transformer.json" for folder in (FORMAT_2, tmp_path))
+    before, after = (values(json.loads(file.read_bytes())) for file in files)
+    assert before.pop("/format") == 2
+    assert before.items() <= after.items()
+    record = baseline.reference
+    assert all(medians(record.evidence.samples, metric) for metric in DEFAULT_METRICS.values())
+    assert (record.run_length.long_run, len(medians(record.evidence.samples, MEAN))) == (100, 4)
 
 
 def test_a_report_without_note_types_still_says_why_an_acceptance_did_not_apply(tmp_path):

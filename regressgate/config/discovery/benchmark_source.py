@@ -1,12 +1,12 @@
 """What in a test module is the benchmark, as opposed to the code that it times. Nothing is imported.
 
-The benchmark is the test with all that it uses from its module: imports, constants, fixtures and helpers. A
-class of the module is timed code, and so is a function that is handed to `benchmark`, or called by what is.
+The benchmark is the test with all that it uses of its module and conftests: imports, constants, fixtures and
+helpers. Their classes are timed code, and so is a function handed to `benchmark`, or called by what is.
 """
 
 import ast
-import filecmp
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -15,13 +15,28 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 def edited_benchmark(base: Path, head: Path, test_id: str) -> tuple[str, str] | None:
     """Base's source and head's, if the two modules define the test and differ in its benchmark."""
-    if not (base.is_file() and head.is_file()) or filecmp.cmp(base, head, shallow=False):
+    if not (base.is_file() and head.is_file()):
         return None
-    old, new = benchmark_source(base, test_id), benchmark_source(head, test_id)
+    depth = len(Path(test_id.partition("::")[0]).parts)
+    files = [[folder / "conftest.py" for folder in reversed(file.parents[:depth])] for file in (base, head)]
+    if list(map(_content, (base, *files[0]))) == list(map(_content, (head, *files[1]))):
+        return None
+    plain = benchmark_source(base, test_id), benchmark_source(head, test_id)
+    whole = benchmark_source(base, test_id, files[0]), benchmark_source(head, test_id, files[1])
+    # Conftests stay as they are unless the edit is in a part that the test uses.
+    from_conftests = [
+        {*(both or "").splitlines()} - {*(own or "").splitlines()}
+        for both, own in zip(whole, plain, strict=True)
+    ]
+    old, new = plain if from_conftests[0] == from_conftests[1] else whole
     return (old, new) if old and new and old != new else None
 
 
-def benchmark_source(file: Path, test_id: str) -> str | None:
+def _content(file: Path) -> bytes | None:
+    return file.read_bytes() if file.is_file() else None
+
+
+def benchmark_source(file: Path, test_id: str, conftests: Sequence[Path] = ()) -> str | None:
     """Statements that define the test when run in a module. None unless the file itself defines it."""
     statements = _statements(file)
     path = test_id.partition("[")[0].split("::")[1:]
@@ -30,7 +45,7 @@ def benchmark_source(file: Path, test_id: str) -> str | None:
         return None
     if isinstance(test, ast.ClassDef):  # its other tests are other benchmarks
         test.body = [each for each in test.body if not _is_other_test(each, path)] or [ast.Pass()]
-    statements = [_Plain().visit(each) for each in statements]
+    statements = [_Plain().visit(each) for each in (*chain(*map(_statements, conftests)), *statements)]
     own = [test, *filter(_applies_to_every_test, statements)]
     timed = _timed_names(_reachable(own, statements))
     timed |= {each.name for each in statements if isinstance(each, ast.ClassDef)}
@@ -41,7 +56,7 @@ def benchmark_source(file: Path, test_id: str) -> str | None:
         if isinstance(each, ast.Import | ast.ImportFrom):  # the others may be for other tests
             each.names = [alias for alias in each.names if _imported_as(alias) in names]
     futures = [each for each in statements if getattr(each, "module", None) == "__future__"]
-    return "\n".join(ast.unparse(each) for each in statements if each in used or each in futures)
+    return "\n".join(map(ast.unparse, (*futures, *(s for s in statements if s in used and s not in futures))))
 
 
 def function_source(file: Path, name: str) -> str | None:

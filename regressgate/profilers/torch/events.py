@@ -8,7 +8,7 @@ import gc
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import prod
 from typing import Any
@@ -194,8 +194,13 @@ def count_work(roots: list[Call], tree: Callable[[], list[Any]], iteration_ns: i
             cost.allocated_bytes + sum([part.allocated_bytes for part in inner]),
             call.total_ns,
         )
-    outermost = ((call, own[call] if call.name in _FREE else whole[call]) for call in _outermost(roots))
-    return Work(_sum(own.items(), iteration_ns), _sum(outermost, iteration_ns))
+    outermost = [(call, own[call] if call.name in _FREE else whole[call]) for call in _outermost(roots)]
+    callers: defaultdict[str, set[str]] = defaultdict(set)
+    for outer in (call for call, _ in outermost if call.name not in _FREE):
+        for inner_call in flatten(outer.children):
+            callers[inner_call.name].add(outer.name)
+    ops = (replace(op, callers=tuple(sorted(callers[op.name]))) for op in _sum(own.items(), iteration_ns))
+    return Work(tuple(ops), _sum(outermost, iteration_ns))
 
 
 def _outermost(roots: list[Call]) -> Iterator[Call]:

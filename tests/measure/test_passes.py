@@ -2,7 +2,7 @@
 
 import pytest
 
-from regressgate.measure.session import op_times
+from regressgate.measure.passes import op_times
 from regressgate.model.profile import Op, Profile
 from regressgate.worker.clock import Lap
 

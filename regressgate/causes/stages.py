@@ -1,0 +1,66 @@
+"""The line behind a default metric that regressed, from a process that is followed through that stage."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from regressgate.causes.capture import own_sources
+from regressgate.causes.edits import Change
+from regressgate.causes.rank import Seen, explain
+from regressgate.causes.wording import describe, describe_memory
+from regressgate.compare.findings import Finding, Judgement
+from regressgate.measure.processes import Side, Workers
+from regressgate.measure.session import Session
+from regressgate.model.located import Frame, Located
+from regressgate.model.metric import FIRST_CALL, GROWTH, MEAN, NUMPY_BYTES, START, TIME, Metric
+from regressgate.model.report import Cause
+from regressgate.worker.messages import Request
+from regressgate.worker.server import Server
+from regressgate.workloads import KINDS
+
+_MOST_CALLS = 50
+_ALLOWANCE = 5  # timeouts; following lines is slow
+
+
+def stage_cause(workers: Workers, sides: Sequence[Side], finding: Finding, longest_run: int) -> Cause | None:
+    """`sides` ends with head, and has base before it if git holds that."""
+    workload, metric = sides[-1].workload, finding.metric
+    is_hosted, compiles = bool(KINDS.load(workload.kind).host), workload.backend not in (None, "eager")
+    if workload.run or (metric in START and (compiles or (is_hosted and metric != FIRST_CALL))):
+        return None
+    calls = min(longest_run // 2, _MOST_CALLS) if metric in (MEAN, GROWTH) else 1
+    if metric.category == "memory":
+        texts = [_sources(workers, side) for side in sides]
+        sizes = _bytes_by_line(workers, sides[-1], metric, calls, texts[-1][0])
+        change = Change(texts[0][1] if len(sides) > 1 else None, texts[-1][1])
+        line = max(sizes, key=lambda at: sizes[at] * (4 if change.touched(at[:2]) else 1), default=None)
+        return line and describe_memory(finding, line, change)
+    seen = [Seen(), *(_seen(workers, side, metric, calls) for side in sides)]
+    as_total = Judgement(verdict="regressed", findings=(replace(finding, kind="total", metric=TIME),))
+    return next((describe(each, stage=finding.name) for each in explain(as_total, *seen[-2:])), None)
+
+
+def _sources(workers: Workers, side: Side) -> tuple[Mapping[str, str], Mapping[str, str]]:
+    with workers.start(side, wrapped=False) as worker:
+        session = Session(worker, replace(side.workload, warmup=1), examine=False, with_output=False)
+        return own_sources(session, side)
+
+
+def _seen(workers: Workers, side: Side, metric: Metric, calls: int) -> Seen:
+    names, texts = _sources(workers, side)
+    with workers.start(side, wrapped=False) as worker:
+        if metric == MEAN:
+            Session(worker, side.workload, examine=False, with_output=False)
+        elif metric == FIRST_CALL:
+            worker.ask(Request(Server.set_up), doing="setting up")
+        request = Request(Server.time_lines, dict(names), calls if metric in (MEAN, FIRST_CALL) else None)
+        return Seen([Located(between=worker.ask(request, allowance=_ALLOWANCE * calls))], texts)
+
+
+def _bytes_by_line(
+    workers: Workers, side: Side, metric: Metric, calls: int, names: Mapping[str, str]
+) -> Counter[Frame]:
+    with workers.start(side, wrapped=False) as worker:
+        Session(worker, side.workload, examine=False, with_output=False)
+        request = Request(Server.bytes_by_line, dict(names), calls, of_arrays=metric == NUMPY_BYTES)
+        return worker.ask(request, allowance=_ALLOWANCE * calls)
