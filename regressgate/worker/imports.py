@@ -144,7 +144,8 @@ class _SideFinder:
 
 
 def find_origins(job: Job, opened: Iterable[str]) -> Origins:
-    modules = _module_files()
+    cache = str(job.compile_cache)  # what a compiler generated is no library
+    modules = {name: file for name, file in _module_files().items() if not file.startswith(cache)}
     used = {*modules.values(), *_mapped_files(), *opened}
     own = {Path(file).resolve() for file in used if _may_be_in(job.checkout, file)}
     files = [path for path in own if belongs_to(job.checkout, path) and path.is_file()]
