@@ -144,6 +144,8 @@ runs:
         if [[ -n $THRESHOLD ]]; then options+=("--regressgate-threshold=$THRESHOLD"); fi
         if [[ -n $SHARD ]]; then options+=("--regressgate-shard=$SHARD"); fi
         if [[ $STRICT == true ]]; then options+=(--regressgate-strict); fi
+        # The history needs a time at every commit.
+        if [[ $GITHUB_EVENT_NAME == push ]]; then options+=(--regressgate-all); fi
 
         # Nothing that the project prints may act as a workflow command.
         pause=$("$PYTHON" -I -c 'import secrets; print(secrets.token_hex(16))')

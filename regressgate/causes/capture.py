@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from regressgate.measure.processes import Side, Workers
+from regressgate.measure.processes import Side, Worker
 from regressgate.measure.session import Session
 from regressgate.model.located import Located
 from regressgate.model.subject import Detail, Site
@@ -28,23 +28,20 @@ class DetailedCapture:
 
 
 def capture_in_detail(
-    workers: Workers, side: Side, folder: Path, *, with_work: bool = False, settling_calls: int = 0
+    worker: Worker, side: Side, folder: Path, *, with_work: bool = False, settling_calls: int = 0
 ) -> DetailedCapture:
     """The trace is left in `folder`. A profiler that wraps the worker, as nsys does, leaves none."""
     workload = side.workload
     wraps = bool(PROFILERS.load(workload.profiler).wrap(Site(workload, side.project.root, folder)))
-    with workers.start(side, wrapped=False) as worker:
-        session = Session(worker, workload, examine=with_work, with_output=False)
-        if with_work:
-            session.count_work()
-        if settling_calls:
-            session.step(settling_calls)
-        names, sources = own_sources(session, side)
-        captures = tuple(_captures(session, names))
-        if wraps:
-            worker.leave()
-        else:
-            session.inspect(Detail(folder, shapes=True))
+    session = Session(worker, workload, examine=with_work, with_output=False)
+    if settling_calls:
+        session.step(settling_calls)
+    names, sources = own_sources(session, side)
+    captures = tuple(_captures(session, names))
+    if wraps:
+        worker.leave()
+    else:
+        session.inspect(Detail(folder, shapes=True))
     traces = sorted(path for path in folder.glob("*") if path.name.endswith((".json", ".json.gz")))
     return DetailedCapture(captures, sources, session.work, traces[0] if traces else None)
 

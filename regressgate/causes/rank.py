@@ -33,6 +33,7 @@ from regressgate.model.work import Work
 
 _MOST_EXPLANATIONS = 3
 _MOST_DIFFERENCES = 300
+_MOST_FILES = 40
 _MINOR = 0.15  # of the first explanation's weight
 _GRADIENTS = re.compile(
     r"no_grad|inference_mode|grad_enabled|enable_grad|requires_grad|detach|\.(eval|train)\("
@@ -63,7 +64,7 @@ class Explanation:
 
 
 def explain(judgement: Judgement, base: Seen, head: Seen) -> list[Explanation]:
-    change = Change(base.sources if base.captures else None, head.sources)
+    change = _change(base, head)
     new = steadiest(head.captures) if head.captures else Located()
     old = in_heads_terms(steadiest(base.captures), new, change) if base.captures and head.captures else None
     python = PythonTime(old.between if old else (), new.between, change)
@@ -93,6 +94,23 @@ def explain(judgement: Judgement, base: Seen, head: Seen) -> list[Explanation]:
         for group in ranked
         if rank(group) > 0 and rank(group) >= _MINOR * rank(ranked[0])
     ]
+
+
+def _change(base: Seen, head: Seen) -> Change:
+    """Of a change as large as a library's release, only the files whose code ran. Diffing all is slow."""
+    edited = {
+        file for file in {*base.sources, *head.sources} if base.sources.get(file) != head.sources.get(file)
+    }
+    if not base.captures or len(edited) <= _MOST_FILES:
+        return Change(base.sources if base.captures else None, head.sources)
+    captures = (*base.captures, *head.captures)
+    places = [c.place for each in captures for c in each.calls] + [
+        g.place for each in captures for g in each.between
+    ]
+    ran = {frame.file for place in places for frame in place.stack}
+    return Change(
+        *({file: side.sources[file] for file in ran & side.sources.keys()} for side in (base, head))
+    )
 
 
 def _differences(

@@ -45,11 +45,14 @@ def _record(args: argparse.Namespace) -> None:
         if top is None:
             raise RegressgateError("--branch needs a git repository. Run in one, or use --store.")
         runs = runs_in(args.record, top, fetch=True)
-        added, place = push_runs(top, args.branch, runs), f"the branch {args.branch} on origin"
+        added, place = push_runs(top, args.branch, runs) if runs else 0, f"the branch {args.branch} on origin"
     else:
         store = args.store or _root() / DEFAULT_STORE
         runs = runs_in(args.record, Path.cwd())
         added, place = sum(add_run(store, run) for run in runs), str(store)
+    if not runs:
+        print("The change reached no workload, so there is nothing to record.")
+        return
     what = f"{units.counted(sum(len(run.workloads) for run in runs), 'workload')} at {runs[0].commit[:10]}"
     print(escape.line(f"Recorded {what} in {place}." if added else f"This run is in {place} already."))
 

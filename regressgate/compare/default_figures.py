@@ -69,7 +69,7 @@ class DefaultFigures:
                 return replace(finding, verdict="pass", test=None)
             expected = base + self.total.growth
             is_expected = head - expected <= max(asked * expected, allowed)
-            if finding.metric == FIRST_CALL and self.total.verdict == "regressed" and is_expected:
+            if finding.metric == FIRST_CALL and self.total.leans and is_expected:
                 return self._with_total(finding)
         return finding
 
@@ -81,14 +81,17 @@ class DefaultFigures:
         own, whole = (sum((f.head or 0) - (f.base or 0) for f in some) for some in ([finding], start))
         if own <= allowed or whole > allowed:
             return finding
-        self.remarks.append(notes.StartMoved(finding.name))
+        if finding.verdict == "regressed":
+            self.remarks.append(notes.StartMoved(finding.name))
         return replace(finding, verdict=None, threshold=None, test=None)
 
     def _mean(self, finding: Finding, design: Design, asked: float) -> Finding:
         """While long runs show that it moves with the total, all of the total's samples speak for it."""
         criterion = Criterion(asked, self.alpha)
         usual, beyond = self.design.test(TOTAL_TIME, criterion), self.design.beyond_total(finding.metric)
-        if beyond <= math.log1p(usual.criterion.threshold) / 2:
+        # Beside a total that is several times slower, a few percent more is no finding.
+        scale = max(usual.criterion.threshold, (self.total.change or 0) * self.total.leans)
+        if beyond <= math.log1p(scale) / 2:
             if self.total.verdict != "pass":
                 return self._with_total(finding)
             estimate = usual.estimate and replace(usual.estimate, mean=usual.estimate.mean + beyond)

@@ -22,6 +22,7 @@ _NEXT_TO_NOTHING = 1e-30
 class Design(ABC):
     """The samples of two sides, and the test that fits them."""
 
+    pairs = 0
     is_last_look = False
     needs_seeds = False  # too few hash seeds were tried for an exact difference to count
 
@@ -65,7 +66,7 @@ class PairedDesign(Design):
 
     def __init__(self, base: Sequence[Sample], head: Sequence[Sample], *, last_look: bool = False) -> None:
         super().__init__(base, head)
-        self.is_last_look = last_look
+        self.pairs, self.is_last_look = len(head), last_look
         self._seeds = [f"own {at}" if s.hash_seed is None else s.hash_seed for at, s in enumerate(head)]
         self.needs_seeds = len({*self._seeds}) < SEEDS_FOR_A_CHANGE and not last_look
 

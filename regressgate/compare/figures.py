@@ -6,11 +6,12 @@ from statistics import quantiles
 
 from regressgate.compare.designs import Design
 from regressgate.compare.findings import Finding
-from regressgate.model.metric import PROBE, DefaultMetric, Metric
+from regressgate.model.metric import PEAK_MEMORY, PROBE, DefaultMetric, Metric
 from regressgate.model.report import RowVerdict
 from regressgate.model.sample import Quantity, Sample, medians, typical
 from regressgate.model.workload import MetricRule, OpRule, Rules
 from regressgate.stats.decisions import Criterion
+from regressgate.stats.stopping import FEWEST_PAIRS
 
 
 def untested_figures(
@@ -27,7 +28,7 @@ def untested_figures(
             is_shown = new is not None and metric.name not in added
             is_shown &= bool(old or new or metric.needs)  # most workloads have no use for numpy
         elif metric.category == "memory":
-            is_shown = min(len(medians(side, metric)) for side in (base, head)) >= 2
+            is_shown = len(head) >= 2 and old is not None and new is not None
         else:
             is_shown = new is not None or _threshold(metric, rules) is not None
         if is_shown and rules.is_on(metric):
@@ -72,13 +73,20 @@ def judged_figure(finding: Finding, design: Design, alpha: float) -> Finding:
     verdict: RowVerdict = "regressed" if metric.sign * (head - base) > allowed else "pass"
     if metric.category == "memory" and not metric.exact:
         verdict = _by_quartiles(design, metric, allowed)
+        is_thin = is_partial and len(medians(design.head, metric)) < FEWEST_PAIRS and not design.is_last_look
+        if is_thin and metric == PEAK_MEMORY and verdict != "pass" and design.pairs:
+            verdict = "inconclusive"  # only a plain pair has it
     return replace(finding, verdict=verdict, threshold=threshold if base else None)
+
+
+def _quartiles(values: list[float]) -> list[float]:
+    return quantiles(values, method="inclusive") if len(values) > 1 else values * 3
 
 
 def _by_quartiles(design: Design, metric: Metric, allowed: float) -> RowVerdict:
     """The sides differ only when the gap between their nearer quartiles is over what is allowed."""
     (old_low, _, old_high), (new_low, _, new_high) = (
-        quantiles([metric.sign * value for value in medians(side, metric)], method="inclusive")
+        _quartiles([metric.sign * value for value in medians(side, metric)])
         for side in (design.base, design.head)
     )
     if new_low - old_high > allowed:

@@ -35,6 +35,7 @@ class Finding:
     threshold: float | None = None
     test: Decision | None = None  # the statistical test, where there was one
     judged_in: str | None = None  # the name of the sum that holds this op, or of the total
+    is_minor: bool = False  # it is in doubt, and could not matter enough to hold the verdict up
 
     def decided(self, test: Decision) -> "Finding":
         return replace(self, verdict=test.verdict, threshold=test.criterion.threshold, test=test)
@@ -57,6 +58,11 @@ class Finding:
         if self.estimate:
             return self.estimate.change
         return self.head / self.base - 1 if self.base and self.head is not None else None
+
+    @property
+    def leans(self) -> bool:
+        """True if it is worse by more than its threshold, whether or not that is proven."""
+        return self.metric.sign * (self.change or 0) > (self.threshold or 0)
 
     @property
     def growth(self) -> float:
@@ -87,6 +93,7 @@ class Judgement:
     wanted: frozenset[Effort] = frozenset()  # of further samples
     clues: tuple[Clue, ...] = ()
     longest_run: int = 0
+    unchanged: bool = False
     settling_calls: int = 0  # after the warm-up, before the times were taken
     totals: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
     seconds: float = 0.0

@@ -14,6 +14,7 @@ from regressgate.compare.ops import (
     as_functions,
     row_alpha,
     time_findings,
+    with_minor_doubts,
     with_work,
 )
 from regressgate.compare.work import can_compare, is_small, output_difference, tolerance_of
@@ -37,6 +38,7 @@ from regressgate.stats.decisions import SLACK
 from regressgate.stats.estimates import BUILD_ALPHA
 from regressgate.stats.stopping import Status
 
+_GAIN_THAT_MATTERS = 0.2  # of the threshold, as a part of the total
 _PROCESSES_FOR_A_SMALL_OUTPUT = 8  # a coin then gives each side a face of its own once in 30,000 runs
 
 
@@ -66,6 +68,7 @@ def judge(
     slower = _regressed_ops(findings)
     if head.ops_are_functions:
         findings = as_functions(findings, rules)
+    findings = with_minor_doubts(table, findings, design.pairs)
     added = [judged_figure(f, design, each_alpha) for f in figures if not isinstance(f.metric, DefaultMetric)]
     figures = [*added, *defaults.judged(figures)]
     if rules.memory_threshold is not False and rules.is_on(ALLOCATED):
@@ -88,16 +91,26 @@ def judge(
         judgement = replace(judgement, verdict="wrong-output", reason=difference)
         status = _status(judgement, may_be_offset=False, is_offset=is_offset)
         if is_small(base.output or ()) and len(head.samples) < _PROCESSES_FOR_A_SMALL_OUTPUT:
-            status = replace(status, inconclusive=True)
-    wanted = _wanted(judgement, design)
-    if defaults.wanted or (status.failed and design.needs_seeds):
+            status = replace(status, inconclusive=True, is_settled=False)
+    return _with_wanted(replace(judgement, status=status), design, defaults.wanted)
+
+
+def _with_wanted(judgement: Judgement, design: Design, of_figures: set[Effort]) -> Judgement:
+    """With what further samples should have, and a status that asks for them."""
+    findings, status = judgement.findings, judgement.status
+    wanted = set(of_figures)
+    if any(finding.metric == PEAK_MEMORY and finding.verdict == "inconclusive" for finding in findings):
+        wanted.add("cold start")
+    if any(finding.verdict == "regressed" and finding.ops for finding in findings):
+        wanted.clear()  # the verdict is known, and has an op to name
+    if wanted:
         status = replace(status, inconclusive=True)
-    return replace(judgement, status=status, wanted=wanted.union(defaults.wanted))
-
-
-def _wanted(judgement: Judgement, design: Design) -> frozenset[Effort]:
-    leans = any(finding.test and finding.test.needs_seeds for finding in judgement.findings)
-    return frozenset(["hash seed"] if leans or (judgement.verdict in FAILURES and design.needs_seeds) else [])
+    if status.failed and design.needs_seeds:
+        status = replace(status, inconclusive=True, is_settled=False)
+        wanted.add("hash seed")
+    if any(finding.test and finding.test.needs_seeds for finding in findings):
+        wanted.add("hash seed")
+    return replace(judgement, status=status, wanted=frozenset(wanted))
 
 
 def judge_work(rules: Rules, base: Evidence, head: Evidence) -> Judgement:
@@ -125,7 +138,7 @@ def describe_alone(rules: Rules, head: Evidence, reason: notes.Note) -> Judgemen
 
 def concluded(judgement: Judgement, threshold: float) -> Judgement:
     """With the verdict that its findings give. `threshold` is the total's, as it was asked for."""
-    verdicts = {finding.verdict for finding in judgement.findings}
+    verdicts = {finding.verdict for finding in judgement.findings if not finding.is_minor}
     if "regressed" in verdicts:
         return replace(judgement, verdict="regressed")
     detectable = judgement.detectable
@@ -135,8 +148,18 @@ def concluded(judgement: Judgement, threshold: float) -> Judgement:
         untested = [f for f in judgement.findings if f.verdict == "inconclusive" and not f.test]
         reason = _why_untested(untested[0], judgement) if untested else None
         return replace(judgement, verdict="inconclusive", reason=reason)
-    has_gain = "improved" in verdicts and judgement.total is not None and judgement.total.growth < 0
+    gains = [finding for finding in judgement.findings if finding.verdict == "improved"]
+    has_gain = judgement.total is not None and judgement.total.growth < 0 and _matter(gains, judgement)
     return replace(judgement, verdict="improved" if has_gain else "pass")
+
+
+def _matter(gains: Sequence[Finding], judgement: Judgement) -> bool:
+    """Ops must together save a part of the total that is worth telling."""
+    total = judgement.total
+    if total is None or any(gain.ops is None or gain.metric != total.metric for gain in gains):
+        return bool(gains)
+    least = _GAIN_THAT_MATTERS * (total.threshold or 0) * (total.base or 0)
+    return bool(gains) and -sum(gain.growth for gain in gains) >= least
 
 
 def _why_untested(finding: Finding, judgement: Judgement) -> notes.Note:
@@ -214,20 +237,25 @@ def _has_kernels(side: Evidence) -> bool:
 
 
 def _status(judgement: Judgement, *, may_be_offset: bool, is_offset: bool) -> Status:
-    tested = [finding for finding in judgement.leading if finding.test]
+    tested = [finding for finding in judgement.leading if finding.test and not finding.is_minor]
+    doubts = [finding for finding in tested if finding.verdict == "inconclusive"]
+    gains = [f for f in tested if f.metric.sign * (f.change or 0) < -(f.threshold or 0)]
+    gains = [f for f in gains if not isinstance(f.metric, DefaultMetric)]
     failed = [finding for finding in judgement.leading if finding.verdict == "regressed"]
     is_faster = judgement.total is not None and judgement.total.growth < 0
     awaits_offset = may_be_offset and not is_offset and is_faster and judgement.verdict == "regressed"
+    total = judgement.total
+    is_gross = bool(
+        total and total.verdict == "regressed" and (total.change or 0) > 1 and any(f.ops for f in failed)
+    )
     return Status(
         failed=judgement.verdict in FAILURES,
-        inconclusive=awaits_offset
-        or isinstance(judgement.reason, notes.TooNoisy)
-        or any(finding.verdict == "inconclusive" for finding in tested),
-        unproven_gain=any(
-            f.verdict == "pass" and f.metric.sign * (f.change or 0) < -(f.threshold or 0)
-            for f in tested
-            if not isinstance(f.metric, DefaultMetric)
-        ),
+        inconclusive=awaits_offset or isinstance(judgement.reason, notes.TooNoisy) or bool(doubts),
+        is_settled=not awaits_offset and (is_gross or not any(finding.leans for finding in doubts)),
+        needs_total=awaits_offset or any(f.ops is None for f in (*doubts, *gains, *failed)),
+        unproven_gain=judgement.verdict != "improved"
+        and _matter(gains, judgement)
+        and any(gain.verdict == "pass" for gain in gains),
         needs_pairs=is_offset
         or any(finding.test and finding.test.is_suggestive for finding in judgement.findings)
         or any(not finding.metric.exact and not finding.judged_in for finding in failed),

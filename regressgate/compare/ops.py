@@ -17,8 +17,11 @@ from regressgate.model.sample import Quantity, Sample, typical
 from regressgate.model.work import OpWork
 from regressgate.model.workload import Rules
 from regressgate.stats.decisions import SLACK, Criterion, slack_for
+from regressgate.stats.stopping import PAIRS_TO_REGRESS
 
 CHANGED_OPS = "(changed ops)"
+_TINY_SHARE = 0.05
+_SLIGHT = 0.15  # of the threshold, as a loss to the total
 
 
 @dataclass(frozen=True)
@@ -265,6 +268,25 @@ def as_functions(findings: Sequence[Finding], rules: Rules) -> list[Finding]:
         return all(rule_for(name, rules).threshold is None for _, name in finding.ops or ())
 
     return [replace(each, verdict=None, threshold=None) if is_spared(each) else each for each in findings]
+
+
+def with_minor_doubts(table: OpTable, findings: Sequence[Finding], pairs: int) -> list[Finding]:
+    """A row in doubt is minor if it is tiny, or the total is proven faster, and it does not look slower."""
+    is_faster = findings[0].verdict == "improved"
+
+    def is_minor(finding: Finding) -> bool:
+        ops = finding.ops or ()
+        if finding.kind not in ("op", "sum") or finding.verdict != "inconclusive" or not finding.estimate:
+            return False
+        if any(rule_for(name, table.rules).threshold is not None for _, name in ops):
+            return False
+        share = max(table.shares(ops))
+        if not finding.leans:
+            return is_faster or share < _TINY_SHARE
+        is_slight = share * (finding.change or 0) < _SLIGHT * table.rules.threshold
+        return share < _TINY_SHARE and is_slight and pairs >= PAIRS_TO_REGRESS
+
+    return [replace(each, is_minor=True) if pairs and is_minor(each) else each for each in findings]
 
 
 def allocation_findings(table: OpTable, threshold: float, *, is_offset: bool) -> list[Finding]:

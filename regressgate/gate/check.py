@@ -5,15 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from regressgate.compare.findings import Judgement
 from regressgate.config.load import Catalog
 from regressgate.config.project import Project
 from regressgate.gate.accept import apply_acceptance
 from regressgate.gate.context import Progress, RunContext, open_context, preflight
 from regressgate.gate.edits import describe_edits
 from regressgate.gate.explain import with_causes
+from regressgate.gate.lanes import run_in_lanes
 from regressgate.gate.plan import Paired, Plan, plan_against_baseline, plan_against_commit
 from regressgate.gate.publish import publish
-from regressgate.gate.run import run_plans
+from regressgate.gate.reach import skip_unreached
 from regressgate.gate.update import orphaned_baselines
 from regressgate.git.commands import changed_files, commits_beyond_head, find_commit, require_base
 from regressgate.measure.code import changed_requirements
@@ -37,6 +39,8 @@ class Options:
     base_python: str | None = None
     strict: bool = False
     shard: tuple[int, int] | None = None
+    measures_all: bool = False
+    jobs: int | None = None  # None is as many as fit
 
 
 def blank_report(project: Project, options: Options) -> Report:
@@ -64,17 +68,22 @@ def check(
     found: dict[str, Comparison] = {}
     declared, folder = catalog.declared(selected), options.report_folder
     drop_traces(folder)
+
+    def finish(context: RunContext, plan: Plan, judgement: Judgement) -> None:
+        if judgement.verdict == "error":  # a setting that names something missing fails the whole run
+            preflight(context, [plan.workload])
+        base = plan.base if isinstance(plan, Paired) else None
+        comparison = apply_acceptance(to_comparison(plan.workload.id, judgement), project, base)
+        found[comparison.id] = comparison  # first, in case the explaining is interrupted
+        if comparison.verdict == "regressed":
+            found[comparison.id] = with_causes(context, plan, judgement, comparison, folder)
+
     try:
         with open_context(project, progress, declared=declared, base_python=options.base_python) as context:
             report = _noted(report, _left_out(project, catalog, selected, options.shard))
             report = _with_base(report, context, catalog, selected)
-            preflight(context, selected)
-            for plan, judgement in run_plans(context, _plans(context, selected, report)):
-                base = plan.base if isinstance(plan, Paired) else None
-                comparison = apply_acceptance(to_comparison(plan.workload.id, judgement), project, base)
-                found[comparison.id] = comparison  # first, in case the explaining is interrupted
-                if comparison.verdict == "regressed":
-                    found[comparison.id] = with_causes(context, plan, judgement, comparison, folder)
+            preflight(context, selected, trusts_source=True)
+            run_in_lanes(context, _plans(context, selected, report, options), options.jobs, finish)
             if options.against and not options.base_python:
                 report = _noted(report, _same_libraries(context, found.values()))
         report = replace(report, complete=True)
@@ -88,9 +97,12 @@ def check(
     return report
 
 
-def _plans(context: RunContext, selected: Sequence[Workload], report: Report) -> list[Plan]:
+def _plans(context: RunContext, selected: Sequence[Workload], report: Report, options: Options) -> list[Plan]:
     if report.base_commit:
-        return plan_against_commit(context, selected, report.base_commit)
+        plans = plan_against_commit(context, selected, report.base_commit)
+        if options.measures_all or options.base_python:
+            return plans
+        return skip_unreached(context, plans, report.base_commit)
     side_by_side = report.against == AT_BASELINE
     return [plan_against_baseline(context, workload, side_by_side=side_by_side) for workload in selected]
 

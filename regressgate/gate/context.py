@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from regressgate.config.discovery.benchmark_source import factory_source
 from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import Project, find_project
 from regressgate.config.workloads import Overrides
@@ -77,9 +78,13 @@ def _sigterm_interrupts() -> Iterator[None]:
             signal.signal(ending, handler)
 
 
-def preflight(context: RunContext, workloads: Sequence[Workload]) -> None:
-    """Raise, with file and line, for any setting that names something missing. Builds head on the way."""
-    found: set[str] = set()
+def preflight(context: RunContext, workloads: Sequence[Workload], *, trusts_source: bool = False) -> None:
+    """Raise, with file and line, for any setting that names something missing. Builds head on the way.
+
+    One that `trusts_source` imports no factory that its file plainly defines. Run it again if that fails.
+    """
+    factories = {workload.factory for workload in workloads if trusts_source}
+    found = {name for name in factories if name and factory_source(name, context.project)}
     for workload in workloads:
         context.say(f"checking {workload.id}")
         try:

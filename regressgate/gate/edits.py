@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from regressgate.config.discovery.benchmark_source import edited_benchmark, function_source
+from regressgate.config.discovery.benchmark_source import edited_benchmark, factory_files, factory_source
 from regressgate.config.discovery.suite import stands_in
 from regressgate.config.load import Catalog, load_workloads
 from regressgate.config.project import SETTINGS_FILES, Project, gate_settings
@@ -82,7 +82,7 @@ def add_edits(report: Report, project: Project, commit: str) -> Report:
         base, _ = project_on_base(project, root)  # `describe_edits` tells of settings that cannot be read
         catalog = load_workloads(project)
         factories = {each.factory for each in catalog.workloads if each.factory}
-        files = (file for factory in factories for file in _factory_files(factory, base))
+        files = (file for factory in factories for file in factory_files(factory, base))
         copy_places(base.configs, base.baselines, *files)
         had_tests = any("::" in baseline_id(path) for path in baseline_files(base.baselines))
         if had_tests or base.search.chosen or catalog.suite.workloads:
@@ -151,7 +151,7 @@ def _benchmark_edits(
 ) -> Iterator[_Phrase]:
     @cache  # a matrix's cells share their factory
     def is_edited(old_factory: str, new_factory: str) -> bool:
-        old, new = _factory_source(old_factory, base), _factory_source(new_factory, project)
+        old, new = factory_source(old_factory, base), factory_source(new_factory, project)
         return bool(old and new and old != new)
 
     for name in filter(theirs.__contains__, ours):
@@ -161,17 +161,6 @@ def _benchmark_edits(
             yield "Edits the benchmark of", name
         if old.factory and new.factory and is_edited(old.factory, new.factory):
             yield "Edits the factory of", name
-
-
-def _factory_files(factory: str, project: Project) -> list[Path]:
-    """Where its module may lie, in the order of the import path."""
-    module = factory.partition(":")[0]
-    return [folder / f"{module.replace('.', '/')}.py" for folder in project.import_paths]
-
-
-def _factory_source(factory: str, project: Project) -> str | None:
-    file = next(filter(Path.is_file, _factory_files(factory, project)), None)
-    return function_source(file, factory.partition(":")[2]) if file else None
 
 
 def _settings(workload: Workload) -> dict[tuple[str, ...], Any]:

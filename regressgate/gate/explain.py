@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from regressgate.causes.capture import DetailedCapture, capture_in_detail
@@ -15,6 +14,7 @@ from regressgate.gate.context import RunContext
 from regressgate.gate.plan import Paired, Plan, Stored
 from regressgate.gate.publish import make_folder
 from regressgate.measure.code import find_exact_commit
+from regressgate.measure.processes import Side
 from regressgate.model import notes
 from regressgate.model.errors import RegressgateError
 from regressgate.model.metric import DefaultMetric
@@ -65,21 +65,22 @@ def _explained(
     workload, sides = plan.workload, context.sides
     commit, work = _stored_base(context, plan) if isinstance(plan, Stored) else (judgement.base_commit, None)
     on_base, on_head = (plan.on_base, plan.on_head) if isinstance(plan, Paired) else (None, None)
-    capture = partial(
-        capture_in_detail, context.workers, with_work=bool(work), settling_calls=judgement.settling_calls
-    )
+
+    def capture(side: Side, name: str) -> DetailedCapture:
+        # With its work too, or head would be an iteration ahead, and a cache that grows would differ.
+        with context.workers.start_again(side) as worker:
+            calls = judgement.settling_calls
+            return capture_in_detail(worker, side, scratch / name, with_work=bool(work), settling_calls=calls)
+
     base: DetailedCapture | None = None
     try:
         if commit:
-            # With its work too, or head would be an iteration ahead, and a cache that grows would differ.
-            side = sides.base(on_base or workload, commit)
-            base = capture(side, scratch / "base")
+            base = capture(sides.base(on_base or workload, commit), "base")
         else:
             comparison = noted(comparison, notes.BaseNotCaptured())
     except RegressgateError as error:
         comparison = noted(comparison, notes.BaseNotCaptured(error))
-    side = sides.head(on_head or workload)
-    head = capture(side, scratch / "head")
+    head = capture(sides.head(on_head or workload), "head")
     before = Seen(base.captures, base.sources, work) if base else Seen(work=work)
     causes = tuple(map(describe, explain(judgement, before, Seen(head.captures, head.sources, head.work))))
     traces: list[str | None] = [None, None]

@@ -42,6 +42,7 @@ class Paired:
     on_head: Workload | None = None
     is_alike: bool = True  # False when the sides may have been given different work
     otherwise: "Paired | HeadOnly | None" = None  # for when a side cannot run what is not its own
+    unless_used: tuple[str, ...] = ()  # all the changed files, if it passes at once when a run uses none
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ from regressgate.compare.findings import Judgement
 from regressgate.compare.judge import describe_alone, judge, judge_work
 from regressgate.gate.context import RunContext
 from regressgate.gate.plan import Done, HeadOnly, Paired, Plan, Stored, plan_replay
+from regressgate.gate.reach import unchanged
 from regressgate.measure.machine import this_machine
 from regressgate.measure.sampler import Sampler
+from regressgate.measure.session import Session
 from regressgate.model import notes
 from regressgate.model.benchmark import NoSuchTestError
 from regressgate.model.errors import RegressgateError, WorkloadError
@@ -17,6 +19,8 @@ from regressgate.model.metric import DEFAULT_METRICS, MEAN, START
 from regressgate.model.sample import Evidence, Record, medians
 from regressgate.model.workload import Workload
 from regressgate.stats.stopping import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairLimits, sample_pairs, sample_runs
+from regressgate.worker.messages import Request
+from regressgate.worker.server import Server
 
 PROCESSES_PER_RUN = 2
 
@@ -50,6 +54,8 @@ def _runs(context: RunContext, plan: Plan) -> Iterator[tuple[Plan, Judgement] | 
             yield plan, _head_only(context, plan)
         case Stored():
             yield from ((plan, found) if found else None for found in _StoredRuns(context, plan).runs())
+        case Paired() if plan.unless_used and _is_unused(context, plan):
+            yield plan, unchanged(plan, plan.unless_used)
         case Paired():
             try:
                 judgement = _paired(context, plan)
@@ -76,6 +82,21 @@ def _next_plan(plan: Paired, error: RegressgateError) -> Plan | None:
     return None
 
 
+def _is_unused(context: RunContext, plan: Paired) -> bool:
+    """One process of head shows what its source cannot: what libraries load for it, and whether it forks."""
+    context.say(f"{plan.workload.id}: seeing what it uses")
+    side = context.sides.head(plan.workload)
+    try:
+        with context.workers.start(side, wrapped=False) as worker:
+            worker.ask(Request(Server.watch_files))
+            session = Session(worker, side.workload, examine=False, with_output=False)
+            used = session.origins()
+            worker.leave()
+    except WorkloadError:  # measuring it will say so
+        return False
+    return not used.has_children and {*used.files}.isdisjoint(plan.unless_used)
+
+
 def _head_only(context: RunContext, plan: HeadOnly) -> Judgement:
     context.say(f"{plan.workload.id}: new")
     sampler = Sampler(context.workers, [context.sides.head(plan.workload)])
@@ -96,6 +117,7 @@ def judge_pairs(
 ) -> Judgement:
     """`sampler` has base and head, in that order. Head's rules judge."""
     workload = sampler.sides[1].workload
+    sampler.learns = sampler.sides[1].is_paired
 
     def take() -> float:
         context.say(f"{workload.id}: pair {sampler.count + 1}")
@@ -104,18 +126,23 @@ def judge_pairs(
         return sampler.sample()
 
     def look(is_last: bool) -> Judgement:
+        is_in_doubt = sampler.learned.are_in_doubt(sampler.taken)
         base, head = sampler.evidence()
         design = PairedDesign(base.samples, head.samples, last_look=is_last)
         judgement = judge(
             workload, base, head, design, declared=context.declared, output_may_differ=output_may_differ
         )
-        sampler.wanted = judgement.wanted
-        return judgement
+        sampler.wanted, sampler.needs_total = judgement.wanted, judgement.status.needs_total
+        if not is_in_doubt:
+            return judgement
+        sampler.wanted |= {"cold start"}
+        return replace(judgement, status=replace(judgement.status, inconclusive=True, is_settled=False))
 
     judgement = sample_pairs(take, look, PairLimits(workload.budget, first_look))
     if sampler.take_turns:
         judgement = judgement.noted(notes.TookTurns())
     libraries = changed_versions(*(side.origins.libraries for side in sampler.taken))
+    context.workers.remember(sampler.learned.sides(), sampler.seeds.number)
     return replace(judgement, seconds=sampler.seconds, libraries=libraries)
 
 

@@ -153,13 +153,14 @@ def _commit(top: Path, tip: str | None, runs: dict[str, RecordedRun]) -> str:
 def runs_in(folder: Path, repository: Path, *, fetch: bool = False) -> list[RecordedRun]:
     """The run of a folder's report, or of each shard's. With `fetch`, a missing commit is fetched."""
     inner = sorted(path.parent for path in folder.glob(f"*/{REPORT_FILE}"))
-    runs = []
+    runs, are_unchanged = [], []
     for each in [folder] if (folder / REPORT_FILE).exists() or not inner else inner:
         report = load_report(each)
         if problem := _unfit(report):
             raise RegressgateError(f"{each / REPORT_FILE}: {problem}")
         runs.append(_run(report, repository, fetch))
-    if not any(run.workloads for run in runs):
+        are_unchanged += [workload.unchanged for workload in report.workloads]
+    if not any(run.workloads for run in runs) and not any(are_unchanged):
         raise RegressgateError(
             f"{folder}: no workload in it has a time, so nothing was recorded. Its report.md says why."
         )

@@ -89,13 +89,17 @@ class HashSeeds:
     def label(self) -> int | None:
         return None if self._is_fixed else self.number
 
-    def advance(self, wanted: Collection[Effort], pair_s: float) -> bool:
-        """Before each pair. True if its seed is new."""
+    def is_due(self, wanted: Collection[Effort], pair_s: float) -> bool:
+        """True if the next pair is to have a new seed."""
+        if not self._workers.share_a_fork_server(self._sides):  # or each one's bias would be in every pair
+            return True
         is_quick = self.start_s < max(_QUICK_START_S, pair_s / 4)
-        is_due = self.number + 1 < SEEDS_FOR_A_CHANGE or self._uses >= self._pairs / 4
-        renews = not self._is_fixed and (is_quick or ("hash seed" in wanted and is_due))
-        # Sides with a fork server each would have its own bias in every pair.
-        if self._pairs and (renews or not self._workers.share_a_fork_server(self._sides)):
+        has_had_its_share = self.number + 1 < SEEDS_FOR_A_CHANGE or self._uses > self._pairs / 4
+        return not self._is_fixed and (is_quick or ("hash seed" in wanted and has_had_its_share))
+
+    def advance(self, *, renews: bool) -> bool:
+        """Before each pair. True if its seed is new."""
+        if self._pairs and renews:
             is_kept = not self.number or (self.start_s < _QUICK_START_S and self.number < SEEDS_FOR_A_CHANGE)
             if not is_kept:  # for the next workload
                 self._workers.forget_seed(self.number)

@@ -75,6 +75,22 @@ def _cpu_model() -> str:
     return f"{name} ({'/'.join(numbers)})" if numbers else name
 
 
+def core_sets(
+    width: int, *, with_siblings: bool, cpus: Path = Path("/sys/devices/system/cpu")
+) -> list[list[int]]:
+    """Disjoint sets of that many cores. Two threads of one physical core come last, if at all."""
+    firsts: list[int] = []
+    others: list[int] = []
+    seen: set[object] = set()
+    for core in allowed_cores():
+        file = cpus / f"cpu{core}/topology/thread_siblings_list"
+        physical = file.read_text() if file.exists() else core
+        (others if physical in seen else firsts).append(core)
+        seen.add(physical)
+    cores = [*firsts, *others * with_siblings][: usable_cores()]
+    return [cores[start : start + width] for start in range(0, len(cores) - width + 1, width)]
+
+
 def choose_cores(threads: int | None) -> list[int]:
     """That many cores, or all that the quota allows. At random, so that one bad core is noise, not bias."""
     allowed = allowed_cores()

@@ -49,6 +49,8 @@ class Pace:
     long_run_s: float = math.inf
     growth_s: float | None = None  # for which memory that grows is followed; None leaves growth out
     is_cold: bool = True  # no compile cache holds anything
+    is_plain: bool = True  # it imported its libraries itself
+    total_rounds: int = 0  # in place of `rounds`, where the total is no longer in doubt
     takes_turns: bool = False  # with the other side, which must then get as many rounds
 
 
@@ -57,7 +59,7 @@ class Pass:
 
     is_timed = False  # then the machine's speed may be probed after each round
     enough_s = math.inf  # a side's time after which further rounds may be left out
-    fewest_rounds = 4  # of a pass that has had enough time
+    fewest_rounds = 3  # of a pass that has had enough time
 
     def __init__(self, session: Session, pace: Pace) -> None:
         self.session, self.pace = session, pace
@@ -84,22 +86,11 @@ class WarmUp(Pass):
 
     def series(self) -> dict[Key, Series]:
         ready = self.session.ready
-        found: dict[Metric, float | None] = {PEAK_MEMORY: ready.peak_bytes}
-        if self.pace.is_cold:
+        found: dict[Metric, float | None] = {PEAK_MEMORY: ready.peak_bytes if self.pace.is_plain else None}
+        if self.pace.is_cold and self.pace.is_plain:
             found |= ready.start_ns if ready.keeps_state else {FIRST_CALL: ready.start_ns[FIRST_CALL]}
         found[NUMPY_BYTES] = self.session.numpy_bytes
         return {(metric, None): (value,) for metric, value in found.items() if value is not None}
-
-
-class CountedWork(Pass):
-    """Its counts are exact, so they are the session's `work` and no series."""
-
-    @property
-    def rounds(self) -> int:
-        return int(self.session.is_examined)
-
-    def take_round(self) -> None:
-        self.session.count_work()
 
 
 class SteadyTime(Pass):
@@ -109,7 +100,8 @@ class SteadyTime(Pass):
 
     def __init__(self, session: Session, pace: Pace) -> None:
         super().__init__(session, pace)
-        self.fewest_rounds, self.enough_s = pace.settling + pace.rounds, pace.long_run_s
+        self._timed_rounds = pace.total_rounds or pace.rounds
+        self.fewest_rounds, self.enough_s = pace.settling + self._timed_rounds, pace.long_run_s
         self.settling = pace.settling  # a long run may show that more steps are to be left out
         self.steps_ns = self.values[TIME, None]
         self._room_bytes = _room_bytes()
@@ -141,7 +133,7 @@ class SteadyTime(Pass):
             if len(values) < steps:
                 given = f"`read_metrics` gave '{metric.name}' in {len(values)} of {steps} rounds"
                 raise IncompleteCaptureError(f"{given}. Return it every time.")
-        first = min(self.settling, steps - self.pace.rounds)
+        first = min(self.settling, steps - self._timed_rounds)
         found = {key: values[first:] for key, values in super().series().items()}
         if self.pace.long_run:
             found[MEAN, None] = (fmean(self.steps_ns),)
@@ -235,7 +227,7 @@ class MachineSpeed(Pass):
             self.values[PROBE, None].append(self.session.ask_profiler(Request(Server.probe)))
 
 
-PASSES: tuple[type[Pass], ...] = (WarmUp, CountedWork, SteadyTime, ProfiledOps, MemoryGrowth)
+PASSES: tuple[type[Pass], ...] = (WarmUp, SteadyTime, ProfiledOps, MemoryGrowth)
 """What a sample is made of, in order. A profiler may slow its process for good, so the total comes first."""
 
 

@@ -8,10 +8,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Client, Connection
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,7 +30,7 @@ from regressgate.model.workload import Workload
 from regressgate.profilers import PROFILERS
 from regressgate.worker import start
 from regressgate.worker.fork_server import ForkServer
-from regressgate.worker.messages import Job, Request
+from regressgate.worker.messages import Job, Library, Request
 from regressgate.worker.server import Server
 from regressgate.worker.system import env_without_coverage
 from regressgate.workloads import KINDS
@@ -52,6 +53,10 @@ class TimedOutError(WorkloadError):
 
 class DiedError(WorkloadError):
     """The process ended before it answered."""
+
+
+class AbortedError(Exception):
+    """The run was interrupted on another thread."""
 
 
 class Channel(Generic[S]):
@@ -151,6 +156,7 @@ class Side:
     python: str = sys.executable
     is_paired: bool = False  # with another checkout
     is_twin: bool = False  # of the side that it is compared with
+    learned: tuple[Library, ...] = ()  # for its fork server to import
 
     @property
     def can_fork(self) -> bool:
@@ -165,6 +171,7 @@ class _ServerSpec:
     python: str
     preload: tuple[str, ...]
     env: tuple[tuple[str, str], ...]
+    learned: tuple[Library, ...]
 
     @classmethod
     def of(cls, side: Side) -> "_ServerSpec":
@@ -182,13 +189,18 @@ class _ServerSpec:
             side.python,
             tuple(sorted({"numpy.random", *modules})) if side.can_fork else (),
             tuple(sorted(env.items())),
+            side.learned,
         )
 
 
 class _ForkServerProcess:
     def __init__(self, spec: _ServerSpec, folder: Path, hash_seed: str) -> None:
         self.start_s = 0.0
-        self._preload: tuple[str, ...] | None = spec.preload
+        self.unfit: Library | None = None
+        self._lock = threading.RLock()  # the sides start at once
+        empty = Path(tempfile.mkdtemp(dir=folder))
+        self._preload: Request[ForkServer, Library | None] | None
+        self._preload = Request(ForkServer.preload, spec.preload, spec.learned, empty)
         self._channel = Channel[ForkServer](folder, lambda: self._process.poll())
         with self._channel.log.open("ab") as log:
             self._process: subprocess.Popen[bytes] = subprocess.Popen(
@@ -204,17 +216,21 @@ class _ForkServerProcess:
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def get_ready(self) -> None:
+        with self._lock:
+            if self._preload is not None:
+                request, self._preload, started = self._preload, None, time.monotonic()
+                self.unfit = self.ask(request)
+                self.start_s = time.monotonic() - started
+
     def ask(self, request: Request[ForkServer, R]) -> R:
-        if self._preload is not None:
-            modules, self._preload = self._preload, None
-            started = time.monotonic()
-            self.ask(Request(ForkServer.preload, modules))
-            self.start_s = time.monotonic() - started
-        try:
-            return self._channel.ask(request, timeout_s=_START_TIMEOUT_S, doing="importing libraries")
-        except BaseException:  # an answer may still be on its way, so the conversation cannot go on
-            self.close()
-            raise
+        with self._lock:
+            self.get_ready()
+            try:
+                return self._channel.ask(request, timeout_s=_START_TIMEOUT_S, doing="importing libraries")
+            except BaseException:  # an answer may still be on its way, so the conversation cannot go on
+                self.close()
+                raise
 
     def close(self) -> None:
         with contextlib.suppress(psutil.Error):
@@ -246,12 +262,12 @@ class Worker:
         self.server_start_s = server.start_s
         self._channel.pid = None if self._wrapper else self._pid
 
-    def enter(self, side: Side, compile_cache: Path | None) -> None:
+    def enter(self, side: Side, compile_cache: Path | None, bytecode: Path) -> None:
         kind, profiler = KINDS.target(side.workload.kind), PROFILERS.target(side.workload.profiler)
         assert kind and profiler
         checkouts = side.checkout, side.head_checkout
         paths = side.project.import_paths
-        job = Job(self._site, kind, profiler, paths, *checkouts, side.is_paired, compile_cache)
+        job = Job(self._site, kind, profiler, paths, *checkouts, side.is_paired, compile_cache, bytecode)
         self._channel.ask(Request(Server.enter, job), timeout_s=_START_TIMEOUT_S, doing="starting")
 
     def ask(self, request: Request[Server, R], *, doing: str = "running", allowance: float = 1) -> R:
@@ -273,6 +289,7 @@ class Worker:
         self._channel.wait_for_exit(_START_TIMEOUT_S if self._wrapper else 1)
 
     def kill(self) -> None:
+        self._status = self._status or 0  # for a thread that still waits for it
         self._channel.close()
         if self._server.alive:
             with contextlib.suppress(RegressgateError):
@@ -297,7 +314,19 @@ class Workers(contextlib.ExitStack):
         self._servers: dict[_ServerSpec, dict[int, _ForkServerProcess]] = {}  # by the number of their seed
         self._seeds: dict[int, str] = {}
         self._caches: dict[object, Path] = {}
+        self._warm: dict[object, tuple[tuple[Library, ...], int]] = {}
+        self._is_aborted = False
+        self._spare_core = threading.Lock()
+        self.cores: list[int] | None = None  # its own, while other workloads are measured beside it
+        self.has_spare_core = False
         self.callback(self.renew_fork_servers)
+
+    def abort(self) -> None:
+        """From another thread. Whatever waits for a process then fails, and none can be started."""
+        self._is_aborted = True
+        for servers in list(self._servers.values()):
+            for server in list(servers.values()):
+                server.close()
 
     def renew_fork_servers(self) -> None:
         """Later workers come from fresh fork servers, and so are independent of the earlier ones."""
@@ -322,17 +351,44 @@ class Workers(contextlib.ExitStack):
         key = side.checkout, side.workload.id, side.is_twin
         return self._caches.setdefault(key, self._folder / f"cache-{len(self._caches)}")
 
+    def prepare(self, side: Side, seed: int) -> None:
+        """Have a fork server import its libraries in the background, if there is a core for that."""
+
+        def get_ready(server: _ForkServerProcess) -> None:
+            with self._spare_core, contextlib.suppress(RegressgateError, OSError):  # its user starts it again
+                server.get_ready()
+
+        if self.has_spare_core:
+            threading.Thread(target=get_ready, args=(self._server(_ServerSpec.of(side), seed),)).start()
+
+    def unfit_library(self, side: Side, seed: int) -> Library | None:
+        server = self._server(_ServerSpec.of(side), seed)
+        server.get_ready()
+        if server.unfit:
+            server.close()
+        return server.unfit
+
+    def remember(self, sides: Sequence[Side], seed: int) -> None:
+        """These were sampled last, so their fork server is the quickest way to one more process."""
+        self._warm = {(side.checkout, side.workload.id): (side.learned, seed) for side in sides}
+
+    def start_again(self, side: Side) -> contextlib.AbstractContextManager[Worker]:
+        learned, seed = self._warm.get((side.checkout, side.workload.id), ((), 0))
+        return self.start(replace(side, learned=learned), wrapped=False, seed=seed)
+
     @contextlib.contextmanager
     def start(self, side: Side, *, wrapped: bool = True, seed: int = 0) -> Iterator[Worker]:
         """Workers with one `seed` number hash alike. One that will not be profiled need not be `wrapped`."""
         worker = Worker(side, self._server(_ServerSpec.of(side), seed), self._folder, wrapped=wrapped)
         try:
-            worker.enter(side, self.compile_cache(side))
+            worker.enter(side, self.compile_cache(side), self._folder / "bytecode")
             yield worker
         finally:
             worker.kill()
 
     def _server(self, spec: _ServerSpec, seed: int) -> _ForkServerProcess:
+        if self._is_aborted:
+            raise AbortedError
         servers = self._servers[spec] = self._servers.pop(spec, {})
         if not (seed in servers and servers[seed].alive):
             servers[seed] = _ForkServerProcess(spec, self._folder, self._seed(seed))

@@ -5,14 +5,17 @@ import math
 import random
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 import psutil
 
+from regressgate.compare.work import work_changes
 from regressgate.measure.efforts import CompileCaches, HashSeeds, LongRuns
-from regressgate.measure.machine import choose_cores, pin
+from regressgate.measure.learned import LearnedImports
+from regressgate.measure.machine import choose_cores, pin, usable_cores
 from regressgate.measure.passes import PASSES, IncompleteCaptureError, MachineSpeed, Pace, Pass, SteadyTime
-from regressgate.measure.processes import DiedError, Side, TimedOutError, Workers
+from regressgate.measure.processes import DiedError, Side, TimedOutError, Worker, Workers
 from regressgate.measure.samples import Samples
 from regressgate.measure.session import Session, blaming
 from regressgate.model import notes
@@ -29,7 +32,16 @@ _LONGEST_LOOPED_STEP_NS = 1e8
 _MOST_PROFILED_LOOPS = 64
 _ROUNDS_SPAN_NS = 8e7  # the unprofiled time that one process's rounds aim to add up to
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 11
-_LONG_ITERATION_NS = 3e8  # above this, new processes are a better use of time than more rounds
+_ROUNDS_OF_A_SETTLED_TOTAL = 3
+_LONG_ITERATION_NS = 1e8  # above this, new processes are a better use of time than more rounds
+
+
+class SharedCoresError(WorkloadError):
+    """A workload that starts threads or processes of its own was given only some of the cores."""
+
+
+class _CrowdedError(WorkloadError):
+    """Memory ran short while both sides were starting."""
 
 
 class Sampler:
@@ -39,17 +51,23 @@ class Sampler:
         self.sides = [
             replace(side, is_paired=is_paired, is_twin=side in sides[:at]) for at, side in enumerate(sides)
         ]
-        self.taken = [Samples(side.workload) for side in sides]
+        self.taken = [Samples(side.workload, is_paired=is_paired) for side in sides]
         self.seconds = 0.0
         self.pace: Pace | None = None
         self.take_turns = any(side.workload.take_turns for side in sides)
         self.wanted: frozenset[Effort] = frozenset()  # of the next samples
+        self.needs_total = True
+        self.learns = False  # then the caller must ask `learned` whether it is in doubt
         self.long_runs = LongRuns(sides[-1].workload, stored.run_length if stored else None)
+        self.seeds, self.learned = HashSeeds(workers, self.sides), LearnedImports(workers, self.sides)
         self._workers = workers
         self._loops = stored.loops if stored else None
-        self._caches, self._seeds = CompileCaches(workers, self.sides), HashSeeds(workers, self.sides)
-        self._compiling_s = 0.0
-        self._sessions: dict[int, Session] = {}  # of the sample under way
+        self._caches = CompileCaches(workers, self.sides)
+        self._compiling_s = self._pair_s = 0.0
+        self._start_together = not any(side.workload.run or side.workload.device != "cpu" for side in sides)
+        # Of the sample under way.
+        self._sessions: dict[int, Session] = {}
+        self._is_plain, self._started_together = True, False
 
     @property
     def count(self) -> int:
@@ -66,18 +84,35 @@ class Sampler:
     def sample(self, fork_server: int = 0, *, examine: bool = False) -> float:
         """One more process on each side, from the fork servers of this number. Returns `spent_s`."""
         started = time.monotonic()
-        is_new_seed = self._seeds.advance(self.wanted, self.spent_s / max(self.count, 1))
+        starts_sharing = self.count == 1 and bool(self.learned.libraries)  # which takes another fork server
+        is_new_seed = self.seeds.advance(
+            renews=starts_sharing or self.seeds.is_due(self.wanted, self._pair_s)
+        )
         examine |= self.count < _EXAMINED_PROCESSES
-        examine |= is_new_seed and self._seeds.number < SEEDS_FOR_A_CHANGE  # a seed can steer the work
-        try:
-            self._take(fork_server, examine)
-        except WorkloadError as error:
-            self._do_without_long_runs(error)
-            self._take(fork_server, examine)
+        examine |= is_new_seed and self.seeds.number < SEEDS_FOR_A_CHANGE  # a seed can steer the work
+        while True:
+            try:
+                self._take(fork_server, examine)
+                break
+            except WorkloadError as error:
+                self._do_without_something(error)
         if self.count == 1 and not self._caches.are_empty:
-            self._compiling_s = sum(sum(s.ready.start_ns.values()) for s in self._sessions.values()) / 1e9
+            compiling_ns = [sum(session.ready.start_ns.values()) for session in self._sessions.values()]
+            self._compiling_s = (max if self._started_together else sum)(compiling_ns) / 1e9
+        self._pair_s = time.monotonic() - started if self.count > 1 else 0  # the first does much more
         self.seconds += time.monotonic() - started
         return self.spent_s
+
+    def _do_without_something(self, error: WorkloadError) -> None:
+        """Give up a way of measuring that may have caused the error, or else raise it."""
+        if isinstance(error, SharedCoresError):
+            raise error
+        if not self._is_plain:
+            self.learned.give_up(self.taken)
+        elif self._started_together and not (self._sessions or isinstance(error, TimedOutError)):
+            self._start_together = False  # both may write one file, or need more memory than there is
+        else:
+            self._do_without_long_runs(error)
 
     def _do_without_long_runs(self, error: WorkloadError) -> None:
         """A workload may have only so much input. Any other error is raised, as is one new in head."""
@@ -101,17 +136,21 @@ class Sampler:
         if not self.count or "cold start" in self.wanted:
             self._caches.empty()
         is_cold, self._sessions = self._caches.are_empty, {}
-        waiting = random.sample(range(len(self.sides)), len(self.sides))
+        if "cold start" not in self.wanted:
+            self.learned.settle(self.seeds.number)
+        self._is_plain = "cold start" in self.wanted or not self.learned.libraries
+        sides = self.sides if self._is_plain else self.learned.sides()
+        examine |= self._is_plain and any(self.taken[0].are_learned)  # the others are held against it
+        waiting = random.sample(range(len(sides)), len(sides))
         cores: list[int] = []
         pace: Pace | None = None
         passes: dict[int, list[Pass]] = {}
         while waiting:
             with contextlib.ExitStack() as stack:
-                live: dict[int, Session] = {}
-                while waiting and not (live and self._must_take_turns(live)):
-                    index = waiting.pop()
-                    live[index] = self._sessions[index] = self._begin(index, stack, examine)
+                live = self._begin(sides, waiting, stack, examine)
+                self._sessions |= live
                 cores = cores or self._cores(live)
+                self._look_ahead()
                 pace = pace or replace(self._next_pace(list(live.values())), is_cold=is_cold)
                 passes |= self._measure(live, cores, pace)
             steady = [each for at in sorted(passes) for each in passes[at] if isinstance(each, SteadyTime)]
@@ -126,27 +165,84 @@ class Sampler:
         for index, own in passes.items():
             with self._blaming(index):
                 series = {key: values for each in own for key, values in each.series().items()}
-            samples[index] = Sample(series, fork_server, self._seeds.label)
+            samples[index] = Sample(series, fork_server, self.seeds.label)
         for index, sample in samples.items():
             self.taken[index].add(self._sessions[index], sample, replace(pace, settling=steady[0].settling))
 
     def _blaming(self, index: int) -> contextlib.AbstractContextManager[None]:
         return blaming(self.sides[index].label if len(self.sides) > 1 else None)
 
-    def _begin(self, index: int, stack: contextlib.ExitStack, examine: bool) -> Session:
-        side = self.sides[index]
+    def _begin(
+        self, sides: Sequence[Side], waiting: list[int], stack: contextlib.ExitStack, examine: bool
+    ) -> dict[int, Session]:
+        """Warm workers for as many of the `waiting` sides as may be alive at once."""
+
+        def start(index: int) -> Worker:
+            with self._blaming(index):
+                worker = stack.enter_context(self._workers.start(sides[index], seed=self.seeds.number))
+            self.seeds.start_s = worker.server_start_s
+            return worker
+
+        has_cores = self._workers.has_spare_core and 2 * sides[-1].workload.threads <= usable_cores()
+        self._started_together = (
+            self._start_together and has_cores and len(waiting) > 1 and not self.take_turns
+        )
+        live: dict[int, Session] = {}
+        if self._started_together:
+            live = self._warm_up_together({index: start(index) for index in waiting}, examine)
+            waiting.clear()
+        while waiting and not (live and self._must_take_turns(live)):
+            index = waiting.pop()
+            live[index] = self._warm_up(index, start(index), examine)
+        self._start_together &= not any(session.ready.parallel for session in live.values())
+        return live
+
+    def _warm_up_together(self, workers: Mapping[int, Worker], examine: bool) -> dict[int, Session]:
+        least_bytes = psutil.virtual_memory().available // 3
+        pool = ThreadPoolExecutor(len(workers))
+        futures = {
+            index: pool.submit(self._warm_up, index, worker, examine) for index, worker in workers.items()
+        }
+        pool.shutdown(wait=False)  # after an error, the other ends when its worker is killed
+        while True:
+            done, running = wait(futures.values(), timeout=0.1, return_when=FIRST_EXCEPTION)
+            for future in done:
+                future.result()
+            if not running:
+                return {index: future.result() for index, future in futures.items()}
+            if psutil.virtual_memory().available < least_bytes:
+                raise _CrowdedError
+
+    def _warm_up(self, index: int, worker: Worker, examine: bool) -> Session:
+        side, taken = self.sides[index], self.taken[index]
         with self._blaming(index):
-            worker = stack.enter_context(self._workers.start(side, seed=self._seeds.number))
-            self._seeds.start_s = worker.server_start_s
-            if side.is_paired and not self.taken[index].samples:  # head too, or only base would be slowed
+            if side.is_paired and not taken.samples:  # head too, or only base would be slowed
                 worker.ask(Request(Server.watch_files))
-            with_output = bool(side.workload.output) and (examine or self.taken[index].has_small_output)
+            with_output = bool(side.workload.output) and (examine or taken.has_small_output)
             session = Session(worker, side.workload, examine=examine, with_output=with_output)
-            if not self.taken[index].samples:
-                self.taken[index].origins = session.origins()
+            if not taken.samples:
+                taken.origins = session.origins()
         if len(self.sides) > 1 and session.ready.parallel:
             session.pause.stop()
         return session
+
+    def _look_ahead(self) -> None:
+        """While this pair is measured, the next one's fork server can import."""
+        sessions = [self._sessions[at] for at in sorted(self._sessions)]
+        may_learn = self.learns and not self.count and self._workers.share_a_fork_server(self.sides)
+        if may_learn and len(sessions) == 2 and all(session.worker.forked for session in sessions):
+            self.learned.learn([session.ready for session in sessions], self.seeds.start_s)
+        if len(self.sides) == 1 or any(session.ready.parallel for session in sessions):
+            return
+        ahead = int(
+            self.seeds.is_due(self.wanted, self._pair_s) or bool(self.learned.libraries and not self.count)
+        )
+        works = [session.work.ops for session in sessions if session.work]
+        has_grown = len(works) == 2 and any(change.grew for change in work_changes(*works).values())
+        if self.seeds.label is not None and ("hash seed" in self.wanted or (has_grown and not self.count)):
+            ahead = max(ahead, SEEDS_FOR_A_CHANGE - 1 - self.seeds.number)
+        for step in range(1, ahead + 1):
+            self._workers.prepare(self.learned.sides()[-1], self.seeds.number + step)
 
     def _must_take_turns(self, live: dict[int, Session]) -> bool:
         needed_bytes = max(session.ready.peak_bytes or 0 for session in live.values())
@@ -157,7 +253,9 @@ class Sampler:
         """A workload that starts threads or processes of its own keeps every core, as it would in use."""
         threads = max(side.workload.threads for side in self.sides)
         has_own = threads == 1 and any(session.ready.parallel for session in live.values())
-        return choose_cores(None if has_own else threads)
+        if has_own and self._workers.cores:
+            raise SharedCoresError
+        return self._workers.cores or choose_cores(None if has_own else threads)
 
     def _measure(self, live: dict[int, Session], cores: list[int], pace: Pace) -> dict[int, list[Pass]]:
         """Each side's passes, once it has ended."""
@@ -192,7 +290,10 @@ class Sampler:
         if not all(session.ready.keeps_state for session in sessions):
             self.long_runs.give_up()
         return replace(
-            self.long_runs.paced(self.pace, self.wanted), takes_turns=len(sessions) < len(self.sides)
+            self.long_runs.paced(self.pace, self.wanted),
+            is_plain=self._is_plain,
+            total_rounds=0 if self.needs_total else min(self.pace.rounds, _ROUNDS_OF_A_SETTLED_TOTAL),
+            takes_turns=len(sessions) < len(self.sides),
         )
 
     def _choose_pace(self, sessions: list[Session]) -> Pace:
@@ -203,5 +304,5 @@ class Sampler:
         resets = any(session.ready.resets for session in sessions)
         rounds = min(max(round(_ROUNDS_SPAN_NS / (iteration_ns * loops)), _FEWEST_ROUNDS), _MOST_ROUNDS)
         if iteration_ns > _LONG_ITERATION_NS:
-            rounds = 3 if iteration_ns < 4 * _LONG_ITERATION_NS else 1
+            rounds = 3 if iteration_ns < 12 * _LONG_ITERATION_NS else 1
         return Pace(loops, 1 if resets else min(loops, _MOST_PROFILED_LOOPS), rounds)

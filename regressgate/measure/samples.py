@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
-from regressgate.compare.work import agreed_work, is_small, output_difference, tolerance_of
+from regressgate.compare.work import agreed_work, is_small, output_difference, tolerance_of, work_changes
 from regressgate.measure.machine import usable_cores
 from regressgate.measure.passes import Pace
 from regressgate.measure.session import Session
@@ -29,17 +29,18 @@ _DONE_ONCE = (
 class Samples:
     """One side's processes so far."""
 
-    def __init__(self, workload: Workload) -> None:
-        self._workload = workload
+    def __init__(self, workload: Workload, *, is_paired: bool) -> None:
+        self._workload, self._is_paired = workload, is_paired
         self.samples: list[Sample] = []
         self.origins = Origins({}, ())
         self.accelerator: str | None = None
         self.start_method = ""
         self.longest_run = 0
         self.cut_short: notes.RunCutShort | None = None
-        self._works: list[Work] = []
+        self.are_learned: list[bool] = []  # by sample: a fork server had imported its libraries
+        self._works: dict[int, Work] = {}  # by sample, like the outputs
         self._counts_only = True
-        self._outputs: list[Output] = []
+        self._outputs: dict[int, Output] = {}
         self._remarks: dict[str, None] = {}
         self._op_time = TIME
         self._ops_are_functions = False
@@ -49,24 +50,26 @@ class Samples:
 
     @property
     def has_small_output(self) -> bool:
-        return any(map(is_small, self._outputs[:1]))
+        return any(map(is_small, self._outputs.values()))
 
     def add(self, session: Session, sample: Sample, pace: Pace) -> None:
+        at = len(self.samples)
         self.samples.append(sample)
+        self.are_learned.append(not pace.is_plain)
         self.start_method = "fork" if session.worker.forked else "spawn"
         self.accelerator = session.ready.accelerator or self.accelerator
-        self._imports.append(session.ready.imports)
+        self._imports += [session.ready.imports] * pace.is_plain
         self._resets, self._pace = session.ready.resets, pace
         self._later_ns = self._later_ns or sorted(session.calls_ns)[-1 - len(session.calls_ns) // 30]
         self.longest_run = max(self.longest_run, session.calls)
         if session.output is not None:
-            self._outputs.append(session.output)
+            self._outputs[at] = session.output
         self._counts_only &= session.work is None
         work = session.work
         if self._counts_only:
             work = agreed_work([_calls(profile, pace.profiled_loops) for profile in session.profiles])
         if work:
-            self._works.append(work)
+            self._works[at] = work
         self._remarks |= dict.fromkeys(session.ready.notes)
         for profile in session.profiles:
             self._op_time = TIME.in_unit(profile.unit)
@@ -74,18 +77,38 @@ class Samples:
             self.accelerator = self.accelerator or profile.device
             self._remarks |= dict.fromkeys(profile.notes)
 
-    def evidence(self) -> Evidence:
+    def learned_differ(self) -> bool:
+        """True if the plain processes agree on an output or on some work, and the others do not."""
+        plain_outputs = [output for at, output in self._outputs.items() if not self.are_learned[at]]
+        if self._difference([*self._outputs.values()]) and not self._difference(plain_outputs):
+            return True
+        plain = agreed_work([work for at, work in self._works.items() if not self.are_learned[at]]) or Work()
+        learned = agreed_work([work for at, work in self._works.items() if self.are_learned[at]]) or plain
+        return bool(work_changes(plain.ops, learned.ops))
+
+    def drop_learned(self) -> None:
+        kept = [at for at, is_learned in enumerate(self.are_learned) if not is_learned]
+        self.samples, self.are_learned = [self.samples[at] for at in kept], [False] * len(kept)
+        self._works = {new: self._works[at] for new, at in enumerate(kept) if at in self._works}
+        self._outputs = {new: self._outputs[at] for new, at in enumerate(kept) if at in self._outputs}
+
+    def _difference(self, outputs: Sequence[Output]) -> notes.OutputDiffers | None:
         tolerance = tolerance_of(self._workload)
-        differences = (output_difference(self._outputs[0], other, tolerance) for other in self._outputs[1:])
-        unsteady = next(filter(None, differences), None)
+        return next(
+            filter(None, (output_difference(outputs[0], other, tolerance) for other in outputs[1:])), None
+        )
+
+    def evidence(self) -> Evidence:
+        outputs = [*self._outputs.values()]
+        unsteady = self._difference(outputs)
         return Evidence(
             samples=tuple(self.samples),
-            work=agreed_work(self._works),
-            output=self._outputs[0] if self._outputs and not unsteady else None,
+            work=agreed_work([*self._works.values()]),
+            output=outputs[0] if outputs and not unsteady else None,
             op_time=self._op_time,
             ops_are_functions=self._ops_are_functions,
             notes=(*map(notes.Remark, list(self._remarks)[:10]), *self._notes(unsteady)),
-            unsteady=tuple(self._outputs) if unsteady else (),
+            unsteady=tuple(outputs) if unsteady else (),
             imports=_typical_imports(self._imports),
             longest_run=self.longest_run,
             loops=self._pace.loops,
@@ -96,13 +119,13 @@ class Samples:
         workload = self._workload
         if unsteady:
             yield notes.UnsteadyOutput(unsteady)
-        elif count := sum(array.non_finite for array in (self._outputs or [()])[0]):
+        elif count := sum(array.non_finite for array in self._outputs.get(0, ())):
             yield notes.NonFiniteOutput(count)
         if workload.profiler != "none" and not any(sample.ops for sample in self.samples):
             yield notes.NoOps(workload.profiler)
         libraries = [each for each in _typical_imports(self._imports) if each.is_library]
         library_ns = sum(each.ns for each in libraries)
-        if self.start_method == "fork" and library_ns > _SLOW_IMPORTS_NS:
+        if self.start_method == "fork" and not self._is_paired and library_ns > _SLOW_IMPORTS_NS:
             named = (each.module for each in libraries if each.ns > _WORTH_NAMING * library_ns)
             yield notes.SlowImports(library_ns / 1e9, (*workload.preload, *named))
         if self.cut_short:

@@ -11,7 +11,6 @@ from regressgate.model.located import Located
 from regressgate.model.metric import NUMPY_BYTES, Metric
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail
-from regressgate.model.work import Work
 from regressgate.model.workload import Workload
 from regressgate.worker.clock import Lap
 from regressgate.worker.messages import Origins, Request
@@ -40,7 +39,7 @@ class Session:
 
     def __init__(self, worker: Worker, workload: Workload, *, examine: bool, with_output: bool) -> None:
         """A process that is examined has its work counted. The output is the first iteration's."""
-        self.worker, self.workload, self.is_examined = worker, workload, examine
+        self.worker, self.workload = worker, workload
         worker.ask(Request(Server.set_up), doing="setting up")
         first, self.output = worker.ask(Request(Server.first_iteration, with_output))
         self.calls = 1  # without the profiler
@@ -52,7 +51,8 @@ class Session:
         self.iteration_ns = min(lap.own_ns for lap in warm)
         self.ready = self.ask_profiler(Request(Server.get_ready))
         self.pause = Pause(self.ready.pid)
-        self.work: Work | None = None
+        # First, so that the work is that of the same iteration in every process.
+        self.work = self.ask_profiler(Request(Server.work)) if examine else None
         self.profiles: list[Profile] = []
         self.held_bytes: list[int] = []  # before a long run, and after each of its steps
 
@@ -69,10 +69,6 @@ class Session:
 
     def origins(self) -> Origins:
         return self.ask_profiler(Request(Server.origins))
-
-    def count_work(self) -> None:
-        """Call it first, so that the work is that of the same iteration in every process."""
-        self.work = self.ask_profiler(Request(Server.work))
 
     def inspect(self, detail: Detail) -> Profile | None:
         """One detailed capture, after which the worker ends."""

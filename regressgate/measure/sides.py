@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -59,12 +60,14 @@ class Sides(contextlib.ExitStack):
         self._base_python = base_python or sys.executable
         self._checkouts: dict[str, Path] = {}
         self._projects: dict[Path, tuple[Project, RegressgateError | None]] = {}  # by checkout
+        self._lock = threading.RLock()  # workloads may be measured side by side
         self._builds: dict[str, WorkloadError | None] = {}
 
     def head(self, workload: Workload) -> Side:
         side = Side(workload, self.project, self.top)
         if workload.build:
-            self._once(_build_key(side, "head"), lambda: build(side))
+            with self._lock:
+                self._once(_build_key(side, "head"), lambda: build(side))
         return side
 
     def base_project(self, commit: str, *, strictly: bool = False) -> Project:
@@ -75,6 +78,10 @@ class Sides(contextlib.ExitStack):
         return project
 
     def base(self, workload: Workload, commit: str) -> Side:
+        with self._lock:
+            return self._base(workload, commit)
+
+    def _base(self, workload: Workload, commit: str) -> Side:
         if not workload.build:
             return self._prepared(workload, self.checkout(commit))
         data = _data_state(workload, self.project.root)

@@ -112,6 +112,12 @@ class GrowthUnproven(Note, frozen=True):
     calls: int
 
 
+class OutOfReach(Note, frozen=True):
+    """The workload uses none of the files that differ."""
+
+    files: tuple[str, ...]
+
+
 class StartMoved(Note, frozen=True):
     """A stage of the start is slower, and the start as a whole is not."""
 

@@ -93,6 +93,7 @@ class Comparison:
     causes: tuple[Cause, ...] = ()  # the likeliest first
     traces: tuple[str | None, str | None] = (None, None)  # base's and head's, relative to the report folder
     longest_run: int = 0  # the most calls that one of head's processes made without the profiler
+    unchanged: bool = False  # it passed unmeasured, since nothing that it uses differs
 
     @property
     def rows(self) -> tuple[Row, ...]:

@@ -17,6 +17,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--regressgate-threshold", metavar="PERCENT", help="for workloads without their own, such as 8%%")
     add("--regressgate-strict", action="store_true", help="fail on warnings too")
     add("--regressgate-shard", metavar="K/N", help="judge the Kth of N equal parts of the workloads")
+    add("--regressgate-all", action="store_true", help="measure even what the change cannot reach")
+    add("--regressgate-jobs", metavar="N", help="how many workloads to measure at once (default: auto)")
     parser.addini("regressgate_configs", "the folder of the workload files", default="configs")
     parser.addini("regressgate_baselines", "the folder of the baselines", default="baselines")
     parser.addini("regressgate_benchmarks", "where to look for pytest-benchmark tests, or none", type="args")

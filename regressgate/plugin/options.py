@@ -74,6 +74,8 @@ def read_options(config: pytest.Config) -> Options:
         base_python=_base_python(option.regressgate_base_python, option.regressgate_against),
         strict=option.regressgate_strict,
         shard=_shard(option.regressgate_shard),
+        measures_all=option.regressgate_all,
+        jobs=_jobs(option.regressgate_jobs),
     )
 
 
@@ -109,6 +111,16 @@ def _base_python(given: str | None, against: str | None) -> str | None:
     if not found:
         raise RegressgateError(f"--regressgate-base-python: '{given}' is not a program. Name a python.")
     return str(Path(found).absolute())  # not resolved, or a virtual environment's link would be lost
+
+
+def _jobs(text: str | None) -> int | None:
+    if text is None or text.strip().lower() == "auto":
+        return None
+    if not re.fullmatch(r"\s*0*[1-9]\d{0,5}\s*", text):
+        raise RegressgateError(
+            f"--regressgate-jobs: '{text}' is no number of jobs. Write 1 or more, or auto."
+        )
+    return int(text)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

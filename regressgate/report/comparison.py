@@ -27,6 +27,7 @@ def to_comparison(workload_id: str, judgement: Judgement) -> Comparison:
         figures=tuple(map(to_row, judgement.of_kind("figure"))),
         detectable=judgement.detectable,
         samples=len(judgement.totals[1]),
+        unchanged=judgement.unchanged,
         longest_run=judgement.longest_run,
         totals=judgement.totals,
         seconds=round(judgement.seconds, 2),

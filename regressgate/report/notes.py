@@ -91,6 +91,9 @@ def text_of(note: n.Note) -> str:  # noqa: C901 - one case for each type
                 f"It cannot run for more than {calls:,} calls, so 'mean' and 'memory growth' are not judged. "
                 f"Give it a `reset`, or switch both off under `metrics:`. {_said(error)}"
             )
+        case n.OutOfReach(files):
+            edits = f"the change edits only {units.listed(files, 3)}, which it does not use"
+            return f"Unchanged, so not measured: {edits}. --regressgate-all measures it."
         case n.BaselineLacks(names):
             return (
                 f"The baseline lacks {', '.join(names)}. To gate that too, run `regressgate update-baseline`."

@@ -15,6 +15,7 @@ from regressgate.stats.stopping import (
     RUNS_TO_REGRESS,
     SEEDS_FOR_A_CHANGE,
     alpha_at,
+    early_alpha,
 )
 
 SLACK = 1.2  # a pass rules out this many times the threshold; at 1, a change near it could never be settled
@@ -23,6 +24,7 @@ _SLACK_TIMES_SHARE = 0.15  # so an op with a tenth of the time has a slack of 1.
 # What scatters a row's runs also lasts for minutes and moves them all, by 0.3 to 0.7 of that scatter.
 _LASTING_SCATTER = 0.5
 _SUGGESTIVE_ALPHA = 0.01
+_GROSS = 0.3  # more than a process's layout can add, so a few pairs that agree on it do not do so by luck
 _SEED_ALPHA = 0.1  # of the test that the seed matters; a miss there can be a false alarm
 
 
@@ -76,9 +78,11 @@ def decide_pairs(log_ratios: Sequence[float], criterion: Criterion, *, last_look
     pairs = len(log_ratios)
     if pairs < (FEWEST_PAIRS if last_look else PAIRS_TO_PASS):
         return Decision("inconclusive", criterion)
-    may_regress = last_look or pairs >= PAIRS_TO_REGRESS
-    alpha = alpha_at(pairs, criterion.alpha) if may_regress else None
-    return decide(trimmed_mean(log_ratios), criterion, alpha)
+    estimate = trimmed_mean(log_ratios)
+    if last_look or pairs >= PAIRS_TO_REGRESS:
+        return decide(estimate, criterion, alpha_at(pairs, criterion.alpha))
+    is_gross = abs(estimate.mean) > math.log1p(max(_GROSS, 2 * criterion.threshold))
+    return decide(estimate, criterion, early_alpha(criterion.alpha) if is_gross else None)
 
 
 def decide_by_seed(seeds: Sequence[Sequence[float]], criterion: Criterion, *, last_look: bool) -> Decision:

@@ -26,6 +26,8 @@ class Status:
     unproven_gain: bool = False
     needs_pairs: bool = False  # noisy figures show, suggest or offset a regression
     failed_by_tests_alone: bool = False  # no exact figure bears the failure out
+    is_settled: bool = False  # it has failed, and no row that is still in doubt would add to that
+    needs_total: bool = True  # more timed steps could change a finding
 
 
 class Look(Protocol):
@@ -50,6 +52,11 @@ class PairLimits:
         return seconds * (1 + 1 / pairs) > self.budget_s or pairs >= self.most
 
 
+def early_alpha(alpha: float) -> float:
+    """Of each look before a row may usually regress. It is what the looks past the most pairs would spend."""
+    return 0.8 * alpha * PAIRS_TO_REGRESS / (PairLimits.most + 1) / (PAIRS_TO_REGRESS - PAIRS_TO_PASS)
+
+
 def alpha_at(pairs: int, alpha: float) -> float:
     """The part of `alpha` that the look at this many pairs spends. All looks together spend the whole."""
     if pairs < PAIRS_TO_REGRESS:  # a run that the budget cut short has a single look
@@ -69,7 +76,11 @@ def sample_pairs(take: Callable[[], float], look: Callable[[bool], L], limits: P
         status = seen.status
         if status.failed:  # the other rows get as many pairs again, so that the report names them too
             failed_at = failed_at or pairs
-            goes_on = status.inconclusive and pairs < max(2 * failed_at, PAIRS_TO_REGRESS + 4)
+            goes_on = (
+                status.inconclusive
+                and not status.is_settled
+                and pairs < max(2 * failed_at, PAIRS_TO_REGRESS + 4)
+            )
         else:
             failed_at = 0
             goes_on = status.inconclusive or (status.unproven_gain and pairs < _PAIRS_FOR_A_GAIN)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from regressgate.worker import server, system
-from regressgate.worker.messages import Conversation
+from regressgate.worker.messages import Conversation, Library
 
 
 class ForkServer:
@@ -23,15 +23,21 @@ class ForkServer:
         self._live: set[int] = set()
         self._spawned: dict[int, subprocess.Popen[bytes]] = {}
 
-    def preload(self, modules: Sequence[str]) -> None:
+    def preload(self, modules: Sequence[str], learned: Sequence[Library], empty: Path) -> Library | None:
+        """Returns the first learned library that is unfit to be shared. Then no worker may be forked."""
         for name in modules:
             with contextlib.suppress(Exception):  # the worker that needs it will say what is wrong
                 importlib.import_module(name)
+        if learned:
+            os.chdir(empty)  # the current folder is head's
+        if unfit := next((library for library in learned if not _loads_quietly(library)), None):
+            return unfit
         for found in gc.get_objects():
             if type(found) is weakref.finalize:  # or each fork would spend 50 ms undoing torch's set-up
                 found.atexit = False
         system.libc("malloc_trim", 0)
         gc.freeze()  # or each fork's first full collection would copy the whole heap
+        return None
 
     def fork(self, address: str, log: str) -> int:
         if pid := os.fork():
@@ -80,6 +86,32 @@ class ForkServer:
     def end_all(self) -> None:
         for pid in list(self._live):
             self.end(pid)
+
+
+def _loads_quietly(library: Library) -> bool:
+    """False if it fails, or leaves a thread, a process or an open file, as starting CUDA does."""
+    before, usual = _resources(), [(name, os.environ.get(name)) for name, _ in library.env]
+    _set_variables(library.env)
+    try:
+        importlib.import_module(library.module)
+    except (Exception, SystemExit):
+        return False
+    finally:
+        _set_variables(usual)
+    return _resources() == before
+
+
+def _resources() -> tuple[object, ...]:
+    counts = (len([*Path("/proc/self", kind).iterdir()]) for kind in ("task", "fd"))
+    return (*counts, system.has_live_children())
+
+
+def _set_variables(variables: Sequence[tuple[str, str | None]]) -> None:
+    for name, value in variables:
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _kill_child(pid: int) -> None:

@@ -1,6 +1,7 @@
-"""Which modules a worker's time for imports went to."""
+"""A worker's imports: where their time went, and which libraries a fork server could load for it."""
 
 import importlib
+import os
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 
 from regressgate.model.sample import Imported
 from regressgate.profilers.clocks import wall_clock_ns
-from regressgate.worker.imports import belongs_to
+from regressgate.worker.imports import belongs_to, may_be_in
+from regressgate.worker.messages import Library
 
 _MACHINERY: Any = importlib._bootstrap  # no public hook tells when an import ends
 _WORTH_KEEPING_NS = 1e6
@@ -20,15 +22,20 @@ class ImportWatch:
     def __init__(self) -> None:
         self._self_ns: dict[tuple[str, ...], float] = defaultdict(float)  # by the imports under way
         self._load = load = _MACHINERY._find_and_load_unlocked
-        chain: list[str] = []
+        self._chain = chain = list[str]()
+        self._events: list[tuple[tuple[str, ...], str | dict[str, str | None] | None]] = []
+        self._env = _raw_env()
 
         def timed(name: str, *rest: object) -> object:
+            self._note_env()
             outer, start = tuple(chain), wall_clock_ns()
             chain.append(name)
+            self._events.append(((*outer, name), None))
             try:
                 return load(name, *rest)
             finally:
                 elapsed_ns = wall_clock_ns() - start
+                self._note_env()
                 chain.remove(name)
                 self._self_ns[(*outer, name)] += elapsed_ns
                 self._self_ns[outer] -= elapsed_ns
@@ -41,12 +48,48 @@ class ImportWatch:
     def total_ns(self) -> float:
         return -self._self_ns[()]
 
+    def note_read(self, file: str) -> None:
+        if self._chain:
+            self._events.append((tuple(self._chain), file))
+
+    def _note_env(self) -> None:
+        before, self._env = self._env, _raw_env()
+        if before != self._env:
+            names = (
+                os.fsdecode(key) for key in {*before, *self._env} if before.get(key) != self._env.get(key)
+            )
+            self._events.append((tuple(self._chain), {name: os.environ.get(name) for name in names}))
+
+    def libraries(self, checkout: Path) -> tuple[Library, ...]:
+        """The library modules that were asked for, in their order."""
+        own, libraries = self._sorted(checkout)
+        found: dict[str, Library] = {}
+        env: dict[str, str | None] = {}
+        for chain, what in self._events:
+            root = next((name for name in chain if name in libraries), None)
+            if root is None:
+                env |= what if isinstance(what, dict) else {}
+            elif chain[-1] in own or (isinstance(what, str) and _is_projects(what, checkout)):
+                found[root] = Library(root, is_fit=False)
+            else:
+                found.setdefault(root, Library(root, tuple(sorted(env.items()))))
+        return tuple(found.values())
+
+    def _sorted(self, checkout: Path) -> tuple[set[str], set[str]]:
+        """The project's modules, and the libraries'."""
+        files = {name: _file_of(name) for name in {name for chain in self._self_ns for name in chain}}
+        # Resolving thousands of a library's paths would be slow.
+        own = {
+            n
+            for n, file in files.items()
+            if file and may_be_in(checkout, file) and belongs_to(checkout, file)
+        }
+        return own, {n for n, file in files.items() if file and not n.startswith("regressgate")} - own
+
     def stop(self, checkout: Path, root: Path) -> tuple[Imported, ...]:
         """The project's modules by their own time, and each library module that was asked for as a whole."""
         _MACHINERY._find_and_load_unlocked = self._load
-        files = {name: _file_of(name) for name in {name for chain in self._self_ns for name in chain}}
-        own = {name for name, file in files.items() if file and belongs_to(checkout, file)}
-        libraries = {n for n, file in files.items() if file and not n.startswith("regressgate")} - own
+        own, libraries = self._sorted(checkout)
         times: dict[str, float] = defaultdict(float)
         askers: dict[str, str] = {}
         for chain, self_ns in self._self_ns.items():
@@ -54,12 +97,22 @@ class ImportWatch:
             inside = chain[chain.index(ours[-1]) + 1 :] if ours else chain
             if name := next((name for name in inside if name in libraries), ours[-1] if ours else None):
                 times[name] += self_ns
-                askers.setdefault(name, files[ours[-1]] if ours else "")
+                askers.setdefault(name, _file_of(ours[-1]) if ours else "")
         return tuple(
             Imported(name, round(ns), name in libraries, _from_root(askers[name], root))
             for name, ns in times.items()
             if ns >= _WORTH_KEEPING_NS
         )
+
+
+def _raw_env() -> dict[Any, Any]:
+    return dict(
+        vars(os.environ).get("_data", os.environ)
+    )  # decoding it at each import would show in the time
+
+
+def _is_projects(file: str, checkout: Path) -> bool:
+    return may_be_in(checkout, file) and ".egg-info" not in file and belongs_to(checkout, file)
 
 
 def _file_of(name: str) -> str:

@@ -4,6 +4,7 @@ import filecmp
 import hashlib
 import importlib
 import json
+import marshal
 import os
 import platform
 import sys
@@ -18,6 +19,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 from regressgate.model.errors import WorkloadError
+from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.worker.messages import Job, Origins
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -46,6 +48,7 @@ def is_harness(module_name: str) -> bool:
 
 def enter_side(job: Job) -> None:
     os.chdir(job.site.root)
+    OwnLoader.folder = job.bytecode
     finder = _SideFinder(job.checkout, job.other_checkout)
     own = [str(path) for path in job.import_paths if path.is_dir()]
     moved = [finder.move(entry) for entry in sys.path if entry and finder.is_foreign(entry)]
@@ -76,11 +79,26 @@ def _move_variables(finder: "_SideFinder", *, top_too: bool) -> None:
             os.environ[name] = os.pathsep.join(moved)
 
 
-class _FreshLoader(SourceFileLoader):
-    """Compiles the source each time: a cached file would litter the tree, and can miss a quick edit."""
+class OwnLoader(SourceFileLoader):
+    """Keeps bytecode by the source's content. `__pycache__` litters the tree, and can miss a quick edit."""
+
+    folder: Path | None = None
+    compiling_ns = 0  # which an installed module would not spend
 
     def get_code(self, fullname: str) -> Any:
-        return self.source_to_code(self.get_data(self.path), self.path)
+        source = self.get_data(self.path)
+        key = hashlib.sha256(
+            os.fsencode(f"{sys.version} {sys.flags.optimize} {self.path} ") + source
+        ).hexdigest()
+        kept = self.folder and self.folder / key
+        if kept and kept.exists():
+            return marshal.loads(self.get_data(str(kept)))
+        start = wall_clock_ns()
+        code = self.source_to_code(source, self.path)
+        if kept:
+            self.set_data(str(kept), marshal.dumps(code))
+        OwnLoader.compiling_ns += wall_clock_ns() - start
+        return code
 
 
 class _SideFinder:
@@ -134,7 +152,7 @@ class _SideFinder:
             )
             raise ModuleNotFoundError(problem, name=name)
         if origin.endswith(".py") and belongs_to(self._checkout, origin):
-            loader = _FreshLoader(name, origin)
+            loader = OwnLoader(name, origin)
             return spec_from_file_location(name, origin, loader=loader, submodule_search_locations=folders)
         return (
             spec
@@ -147,7 +165,7 @@ def find_origins(job: Job, opened: Iterable[str]) -> Origins:
     cache = str(job.compile_cache)  # what a compiler generated is no library
     modules = {name: file for name, file in _module_files().items() if not file.startswith(cache)}
     used = {*modules.values(), *_mapped_files(), *opened}
-    own = {Path(file).resolve() for file in used if _may_be_in(job.checkout, file)}
+    own = {Path(file).resolve() for file in used if may_be_in(job.checkout, file)}
     files = [path for path in own if belongs_to(job.checkout, path) and path.is_file()]
     libraries = {"python": platform.python_version()}
     packages = {name.partition(".")[0]: Path(file) for name, file in sorted(modules.items(), reverse=True)}
@@ -167,7 +185,7 @@ def verify_side(job: Job, inherited: Iterable[str]) -> None:
     modules = _module_files()
     ours = {name for name in inherited if name.startswith("regressgate.")}
     files = {file for name, file in modules.items() if name not in ours} | _mapped_files()
-    foreign = [file for file in files if _may_be_in(head, file) and belongs_to(head, file)]
+    foreign = [file for file in files if may_be_in(head, file) and belongs_to(head, file)]
     foreign = [file for file in foreign if not belongs_to(job.checkout, file)]
     foreign += files.intersection(_installed_from(head))
     foreign += _copies_of_head(job.checkout, head, modules)
@@ -202,7 +220,7 @@ def verify_files(job: Job, opened: Iterable[str]) -> None:
                 )
 
 
-def _may_be_in(checkout: Path, file: str) -> bool:
+def may_be_in(checkout: Path, file: str) -> bool:
     """False for a library's file, by its name alone: resolving thousands of them would be slow."""
     return file.startswith(str(checkout)) or "site-packages" not in file
 

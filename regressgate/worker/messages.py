@@ -53,6 +53,7 @@ class Job:
     other_checkout: Path | None = None  # head's, when this side must import none of it
     is_paired: bool = False  # with another revision; then each side's child processes are kept to it
     compile_cache: Path | None = None  # this side's own
+    bytecode: Path | None = None  # a folder for the compiled form of the project's modules
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,15 @@ class ListingJob:
 
 
 @dataclass(frozen=True)
+class Library:
+    """A module from outside the project, with the variables that the project had set when it was loaded."""
+
+    module: str
+    env: tuple[tuple[str, str | None], ...] = ()
+    is_fit: bool = True  # False if it read or imported any of the project as it loaded
+
+
+@dataclass(frozen=True)
 class Ready:
     """A worker after its warm-up."""
 
@@ -78,6 +88,7 @@ class Ready:
     accelerator: str | None
     notes: tuple[str, ...]
     imports: tuple[Imported, ...]
+    libraries: tuple[Library, ...]  # that it asked for, in their order
     start_ns: Mapping[Metric, float]  # of its import, set-up and first call
     keeps_state: bool  # False for a program, each of whose calls is a new process
 
@@ -88,6 +99,7 @@ class Origins:
 
     libraries: Mapping[str, str]  # versions
     files: tuple[str, ...]  # of the checkout, relative to its top
+    has_children: bool = False  # what other processes use is not known
 
 
 class Conversation:

@@ -29,7 +29,14 @@ from regressgate.worker import heap, memory_lines, numpy_bytes, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
 from regressgate.worker.import_times import ImportWatch
-from regressgate.worker.imports import belongs_to, enter_side, find_origins, verify_files, verify_side
+from regressgate.worker.imports import (
+    OwnLoader,
+    belongs_to,
+    enter_side,
+    find_origins,
+    verify_files,
+    verify_side,
+)
 from regressgate.worker.messages import Conversation, Job, Origins, Ready
 
 _CACHE_VARIABLES = (
@@ -56,6 +63,7 @@ class Server:
         self._probes: Probes | None = None
         self._first_peak: int | None = None
         self._start_ns: dict[Metric, float] = {}
+        self._ended_children = system.ended_children()
         self._tops_up_heap = False
         self._alone = True  # all the work is on this thread, so time lost to other processes is known
 
@@ -80,6 +88,7 @@ class Server:
             is_read = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
             if is_read and isinstance(arguments[0], str | os.PathLike):
                 self._opened.add(os.fspath(arguments[0]))
+                self._imports.note_read(os.fsdecode(arguments[0]))
 
         sys.addaudithook(note)
 
@@ -100,7 +109,7 @@ class Server:
         workload = self._job.site.workload
         if workload.factory:  # first, so that the libraries it brings are seeded too
             _seed(workload.threads)
-            self._start_ns[IMPORT] = lap(partial(resolve_name, workload.factory)).own_ns
+            self._note_start(IMPORT, lap(partial(resolve_name, workload.factory)).own_ns)
         _seed(workload.threads)
         if self._kind.host:
             return self._be_hosted()
@@ -108,7 +117,7 @@ class Server:
         def open_subject() -> None:
             self._subject = self._kind.open(self._job.site)
 
-        self._start_ns[SET_UP] = lap(open_subject).own_ns
+        self._note_start(SET_UP, lap(open_subject).own_ns)
         return None
 
     def first_iteration(self, with_output: bool) -> tuple[Lap, Output | None]:
@@ -119,7 +128,7 @@ class Server:
         taken = self._iterate(lambda: results.append(self._subject.call()), 1)
         compiling_ns = self._subject.first_call_ns or 0
         self._start_ns[SET_UP] = max(self._start_ns[SET_UP] - compiling_ns, 0)
-        self._start_ns[FIRST_CALL] = compiling_ns + taken.own_ns
+        self._note_start(FIRST_CALL, compiling_ns + taken.own_ns)
         if is_only:  # now, since the digest is not the iteration's memory
             self._first_peak = self._peak.read_bytes()
         output = digest(results[0], self._job.site.root) if with_output else None
@@ -161,6 +170,7 @@ class Server:
             accelerator=subject.accelerator,
             notes=notes,
             imports=imports,
+            libraries=self._imports.libraries(self._job.checkout) if self._opened else (),
             start_ns=self._start_ns,
             keeps_state=bool(subject.accelerator) or not subject.external,
         )
@@ -173,7 +183,8 @@ class Server:
         opened = frozenset(self._opened)  # before the checks open any
         verify_side(self._job, self._inherited)
         verify_files(self._job, opened)
-        return find_origins(self._job, opened)
+        has_children = system.has_live_children() or system.ended_children() != self._ended_children
+        return replace(find_origins(self._job, opened), has_children=has_children)
 
     def step(self, loops: int) -> tuple[Lap, dict[Metric, float]]:
         """The time of `loops` iterations without the profiler, and the subject's own figures for them."""
@@ -227,7 +238,7 @@ class Server:
         start = wall_clock_ns()
 
         def measure(subject: Subject) -> None:
-            self._start_ns[IMPORT] = self._imports.total_ns
+            self._note_start(IMPORT, self._imports.total_ns)
             self._start_ns[SET_UP] = wall_clock_ns() - start - self._imports.total_ns
             self._subject = subject
             self._conversation.serve_within(self, until=Server.finish)
@@ -235,6 +246,10 @@ class Server:
 
         self._kind.host(self._job.site, measure)
         return late
+
+    def _note_start(self, stage: Metric, elapsed_ns: float) -> None:
+        """Less the compiling of the project's modules, which only a run's first process does."""
+        self._start_ns[stage], OwnLoader.compiling_ns = max(elapsed_ns - OwnLoader.compiling_ns, 0), 0
 
     def _start_meters(self) -> None:
         self._peak.restart()

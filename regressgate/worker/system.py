@@ -51,6 +51,16 @@ def has_live_children() -> bool:
     return bool(multiprocessing and multiprocessing.active_children())
 
 
+def ended_children() -> float:
+    """A figure that grows whenever a child process ends."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_minflt + usage.ru_utime + usage.ru_stime
+
+
 def libc(name: str, *arguments: int) -> int:
     """Call a function of integers or pointers on Linux. Elsewhere, or in a C library without it, return 0."""
     function = getattr(_LIBRARY, name, None)

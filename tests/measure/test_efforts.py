@@ -16,13 +16,13 @@ def seeds_of(workload, start_s, wanted=(), pairs=12):
     with Workers() as workers:
         seeds = HashSeeds(workers, [side, side])
         seeds.start_s = start_s
-        return [(seeds.advance(wanted, pair_s=1), seeds.label)[1] for _ in range(pairs)]
+        return [(seeds.advance(renews=seeds.is_due(wanted, pair_s=1)), seeds.label)[1] for _ in range(pairs)]
 
 
 def test_a_slow_fork_server_is_renewed_only_for_a_change_and_then_ever_more_rarely():
     assert seeds_of(WORKLOAD, 0.2) == list(range(12))
     assert seeds_of(WORKLOAD, 3) == [0] * 12
-    assert seeds_of(WORKLOAD, 3, {"hash seed"}) == [0, 1, 2, 3, 4, 4, 5, 5, 6, 6, 6, 7]
+    assert seeds_of(WORKLOAD, 3, {"hash seed"}) == [0, 1, 2, 3, 3, 4, 4, 5, 5, 5, 6, 6]
     assert seeds_of(replace(WORKLOAD, env={"PYTHONHASHSEED": "1"}), 0.2) == [None] * 12
 
 

@@ -44,7 +44,7 @@ NOTES = [
     *(n.WorksOnce(2e7, 300), n.WorksOnce(2e7, 300, is_test=True), n.BaselineLacks(("import", "mean"))),
     *(n.SlowerImport("shapes", 2e7, 9e8, file="shapes.py"), n.SlowerImport("pandas", 0, 9e8, True, "a.py")),
     *(n.Stalls(10, 3e7, 3e6, is_regular) for is_regular in (True, False)),
-    n.StillGrowing(1e6, 1300),
+    *(n.StillGrowing(1e6, 1300), n.OutOfReach(("README.md", "docs/a.md"))),
 ]
 
 

@@ -10,6 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeGuard
 
+from regressgate.config.project import Project
+
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -57,6 +59,17 @@ def benchmark_source(file: Path, test_id: str, conftests: Sequence[Path] = ()) -
             each.names = [alias for alias in each.names if _imported_as(alias) in names]
     futures = [each for each in statements if getattr(each, "module", None) == "__future__"]
     return "\n".join(map(ast.unparse, (*futures, *(s for s in statements if s in used and s not in futures))))
+
+
+def factory_files(factory: str, project: Project) -> list[Path]:
+    """Where its module may lie, in the order of the import path."""
+    module = factory.partition(":")[0]
+    return [folder / f"{module.replace('.', '/')}.py" for folder in project.import_paths]
+
+
+def factory_source(factory: str, project: Project) -> str | None:
+    file = next(filter(Path.is_file, factory_files(factory, project)), None)
+    return function_source(file, factory.partition(":")[2]) if file else None
 
 
 def function_source(file: Path, name: str) -> str | None:

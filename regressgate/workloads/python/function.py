@@ -1,7 +1,6 @@
 """A Python callable as a subject: run to its end, whatever kind of callable it is."""
 
 import inspect
-import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ from regressgate.model.device import device_named
 from regressgate.model.errors import SettingError
 from regressgate.model.subject import Subject
 from regressgate.model.workload import Workload
-from regressgate.worker.system import has_live_children
+from regressgate.worker.system import ended_children, has_live_children
 from regressgate.workloads.python.lazy import Finisher
 
 _CHILDREN = (
@@ -25,7 +24,7 @@ class FunctionSubject(Subject):
         self, function: Callable[[], object], reset: Callable[[], object] | None, finisher: Finisher
     ) -> None:
         self._function, self._finisher = function, finisher
-        self._ended_children = _ended_children()
+        self._ended_children = ended_children()
         self.reset = None if reset is None else lambda: finisher.finish_untimed([reset()])
 
     def call(self) -> object:
@@ -33,7 +32,7 @@ class FunctionSubject(Subject):
         return box[0] if type(box[0]) is self._finisher.plain else self._finisher.finish(box)
 
     def notes(self) -> tuple[str, ...]:
-        has_children = has_live_children() or _ended_children() != self._ended_children
+        has_children = has_live_children() or ended_children() != self._ended_children
         return (*[_CHILDREN] * has_children, *self._finisher.notes())
 
 
@@ -76,13 +75,3 @@ def _needs_no_arguments(function: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return True
-
-
-def _ended_children() -> float:
-    """A figure that grows whenever a child process ends."""
-    if sys.platform == "win32":
-        return 0
-    import resource
-
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_minflt + usage.ru_utime + usage.ru_stime
