@@ -67,7 +67,9 @@ def run_gate(lane, tool, plant, number, seed, noisy):
         project.load_every_plugin()
     declare_only(project, workloads_of(number))
     change(project, plant, seed)
-    flags = ["--regressgate-against=HEAD"] * is_paired + ["--regressgate-threshold=1.5%"] * (tool == FINE)
+    flags = ["--regressgate-against=HEAD", "--regressgate-all"] * is_paired + [
+        "--regressgate-threshold=1.5%"
+    ] * (tool == FINE)
     with neighbours(noisy):
         return gate(project, *flags)
 
@@ -88,7 +90,7 @@ def run_lane(lane, builds, core=None):
         with contextlib.suppress(Timeout), claim:
             if any((done["tool"], done["plant"], done["number"]) == build for done in read(log)):
                 continue
-            noisy = number % 3 == 2
+            noisy = number // 2 % 2 == 1 if tool == "paired" else number % 3 == 2
             result = (run_gate if tool in PLANTS else peers.run)(lane, *build, str(build), noisy)
             with log.open("a") as file:
                 file.write(

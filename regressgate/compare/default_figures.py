@@ -6,8 +6,9 @@ Few samples hold the costly ones. Those can clear a figure. To fail it, the find
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 
-from regressgate.compare.designs import Design
+from regressgate.compare.designs import Design, PairedDesign
 from regressgate.compare.findings import Finding
 from regressgate.model import notes
 from regressgate.model.metric import FIRST_CALL, GROWTH, MEAN, NUMPY_BYTES, START, DefaultMetric, Effort
@@ -38,7 +39,7 @@ class DefaultFigures:
         start = [figure for figure in own if figure.metric in START and figure.base is not None]
         found = [self._unless_moved(self._judged(figure), start) for figure in own]
         for each in found:
-            can_settle = each.metric != GROWTH or self._is_unconfirmed(each)
+            can_settle = each.metric.category != "memory" or self._is_unconfirmed(each)
             if each.verdict == "inconclusive" and can_settle and isinstance(each.metric, DefaultMetric):
                 self.wanted |= {*filter(None, [each.metric.needs])}
         return found
@@ -55,6 +56,12 @@ class DefaultFigures:
         return rules.get(finding.metric, self._start)(finding, design, finding.threshold)
 
     def _start(self, finding: Finding, design: Design, asked: float) -> Finding:
+        # The first pair may meet a cold disk, whose seconds would hide a change.
+        is_first_alone = design.pairs == 1 and finding.metric != FIRST_CALL and not design.is_last_look
+        if 1 < design.pairs < self.design.pairs:
+            design = PairedDesign(design.base[1:], design.head[1:], last_look=design.is_last_look)
+            old, new = (medians(side, finding.metric) for side in (design.base, design.head))
+            finding = replace(finding, base=median(old), head=median(new))
         base, head = max(finding.base or 0, 1), finding.head or 0
         allowed = max(asked * base, finding.metric.smallest)
         finding = finding.decided(
@@ -64,6 +71,8 @@ class DefaultFigures:
         # Either it compiles, and few starts were cold, or it is so short that its ratios are all noise.
         is_clear = head - base <= allowed and (len(new) < len(self.design.head) or len(new) == 1)
         is_clear |= max(new) - min(old) <= allowed or head - base <= finding.metric.smallest / 2
+        if is_first_alone and abs(head - base) > 3 * finding.metric.smallest:
+            return finding
         if finding.verdict in ("regressed", "inconclusive"):
             if is_clear:
                 return replace(finding, verdict="pass", test=None)
@@ -81,7 +90,7 @@ class DefaultFigures:
         own, whole = (sum((f.head or 0) - (f.base or 0) for f in some) for some in ([finding], start))
         if own <= allowed or whole > allowed:
             return finding
-        if finding.verdict == "regressed":
+        if self.design.having(finding.metric).pairs != 1:  # one start is too noisy to tell of
             self.remarks.append(notes.StartMoved(finding.name))
         return replace(finding, verdict=None, threshold=None, test=None)
 
@@ -117,7 +126,9 @@ class DefaultFigures:
         """They stand for the page faults that the tuned heap spares it, so a faster total offsets them."""
         least = max(finding.metric.smallest, _LEAST_FAULTING * (self.total.base or 0) * _FAULTED_BYTES_A_NS)
         finding = _by_gap(finding, design, asked, least)
-        return replace(finding, verdict="pass") if self.is_offset else finding
+        if finding.verdict == "regressed" and (self.is_offset or self._is_unconfirmed(finding)):
+            return replace(finding, verdict="pass" if self.is_offset else "inconclusive")
+        return finding
 
 
 def _by_gap(finding: Finding, design: Design, asked: float, least: float) -> Finding:

@@ -6,7 +6,7 @@ from statistics import quantiles
 
 from regressgate.compare.designs import Design
 from regressgate.compare.findings import Finding
-from regressgate.model.metric import PEAK_MEMORY, PROBE, DefaultMetric, Metric
+from regressgate.model.metric import NUMPY_BYTES, PEAK_MEMORY, PROBE, DefaultMetric, Metric
 from regressgate.model.report import RowVerdict
 from regressgate.model.sample import Quantity, Sample, medians, typical
 from regressgate.model.workload import MetricRule, OpRule, Rules
@@ -26,9 +26,10 @@ def untested_figures(
         finding = Finding(kind="figure", name=metric.name, metric=metric, base=old, head=new)
         if isinstance(metric, DefaultMetric):
             is_shown = new is not None and metric.name not in added
-            is_shown &= bool(old or new or metric.needs)  # most workloads have no use for numpy
+            is_shown &= bool(old or new) or metric != NUMPY_BYTES  # most workloads have no use for numpy
         elif metric.category == "memory":
-            is_shown = len(head) >= 2 and old is not None and new is not None
+            counts = [len(medians(side, metric)) for side in (base, head)]
+            is_shown = min(counts) >= 2 or (counts == [1, 1] and len(head) > 1)  # the only plain pair
         else:
             is_shown = new is not None or _threshold(metric, rules) is not None
         if is_shown and rules.is_on(metric):

@@ -138,7 +138,11 @@ def describe_alone(rules: Rules, head: Evidence, reason: notes.Note) -> Judgemen
 
 def concluded(judgement: Judgement, threshold: float) -> Judgement:
     """With the verdict that its findings give. `threshold` is the total's, as it was asked for."""
-    verdicts = {finding.verdict for finding in judgement.findings if not finding.is_minor}
+    is_faster = judgement.total is not None and judgement.total.verdict == "improved"
+    spared = [
+        f for f in judgement.findings if f.is_minor or (is_faster and f.ops and f.verdict == "inconclusive")
+    ]
+    verdicts = {finding.verdict for finding in judgement.findings if finding not in spared}
     if "regressed" in verdicts:
         return replace(judgement, verdict="regressed")
     detectable = judgement.detectable

@@ -31,7 +31,7 @@ _READS = re.compile(
     r"open|read|load|glob|walk|dir|file|path|cwd|resource|from_|copy|archive|stat", re.IGNORECASE
 )
 _IMPORTS = re.compile(r"import_module|__import__|spec_from|runpy|pkgutil|pydoc|entry_points|^(exec|eval)$")
-_STARTS = re.compile(r"subprocess|multiprocessing|ProcessPool|joblib|^(system|popen|posix_spawn|fork)$")
+_STARTS = re.compile(r"subprocess|multiprocessing|ProcessPool|joblib|^os\.(system|popen|\w*spawn|fork|exec)")
 
 
 @dataclass(frozen=True)
@@ -94,23 +94,13 @@ class _Change:
             return plan
         if any(_mentions(whole, file, is_doc=file in self._docs) for file in self.files):
             return plan
-        if self._python and self._may_load(files, whole):
+        if self._python and (files & {*self._python} or whole.uses(_IMPORTS) or whole.uses(_STARTS)):
             return plan
         is_ours = workload.kind in KINDS.built_in and workload.profiler in PROFILERS.built_in
         may_read = any(map(whole.uses, (_READS, _IMPORTS, _STARTS))) or "." in whole.words
         if is_ours and not (self._python or may_read):
             return Done(workload, unchanged(plan, self.files))
         return replace(plan, unless_used=tuple(self.files)) if self._are_edits else plan
-
-    def _may_load(self, files: set[str], whole: _Source) -> bool:
-        """Code that imports by a computed name may get anything beside it, or in a folder that it names."""
-        if not files.isdisjoint(self._python) or whole.uses(_STARTS):
-            return True
-        packages = {file.partition("/")[0].lower() for file in files} | whole.words
-        is_beside = any(
-            "/" not in file or file.partition("/")[0].lower() in packages for file in self._python
-        )
-        return is_beside and whole.uses(_IMPORTS)
 
     def _closure(self, workload: Workload, root: Path) -> set[str]:
         """Every tracked Python file that an import or a string in it could lead to, in any function."""
@@ -152,14 +142,17 @@ class _Change:
         )
         texts = [os.fsdecode(each) for each in constants if isinstance(each, str | bytes)]
         imported = [name for node in nodes for name in _imported(node, package)]
-        words = {word for text in texts for word in _WORD.findall(text)}
+        # Of a sentence, only the words that look like a file's name.
+        words = {w for text in texts for w in _WORD.findall(text) if " " not in text or "." in w.rstrip(".")}
         named = {word.strip(".") for text in texts if " " not in text for word in _WORD.findall(text)}
         relative = {".".join([*package, word]) for word in named}
-        names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
+        names = {node.id for node in nodes if isinstance(node, ast.Name)}
+        # With the dot, `model.eval` is not `eval`.
+        names |= {f"{getattr(n.value, 'id', '')}.{n.attr}" for n in nodes if isinstance(n, ast.Attribute)}
         return _Source(
             modules=_with_packages([*imported, *named, *relative]),
             words=frozenset(map(str.lower, words)),
-            names=frozenset(names.union(*(name.split(".") for name in imported))),
+            names=frozenset(names.union(imported)),
         )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from regressgate.compare.designs import PairedDesign, StoredDesign
 from regressgate.compare.findings import Judgement
@@ -94,7 +95,12 @@ def _is_unused(context: RunContext, plan: Paired) -> bool:
             worker.leave()
     except WorkloadError:  # measuring it will say so
         return False
-    return not used.has_children and {*used.files}.isdisjoint(plan.unless_used)
+    # A later call may go on to the next file of a folder.
+    kinds = {(path.parent, path.suffix) for path in map(PurePosixPath, used.files) if path.suffix != ".py"}
+    return not used.has_children and not any(
+        str(path) in used.files or str(path.parent) in used.folders or (path.parent, path.suffix) in kinds
+        for path in map(PurePosixPath, plan.unless_used)
+    )
 
 
 def _head_only(context: RunContext, plan: HeadOnly) -> Judgement:
@@ -241,7 +247,7 @@ def _lacking(workload: Workload, base: Evidence, head: Evidence) -> Iterator[not
     expected = [
         m for m in DEFAULT_METRICS.values() if medians(head.samples, m) or (m == MEAN and not workload.run)
     ]
-    if names := [m.name for m in expected if m.needs and workload.is_on(m) and not medians(base.samples, m)]:
+    if names := [m.name for m in expected if workload.is_on(m) and not medians(base.samples, m)]:
         yield notes.BaselineLacks(tuple(names))
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, takewhile
+from itertools import takewhile
 from statistics import fmean, median
 
 from regressgate.compare.designs import PairedDesign
@@ -17,6 +17,7 @@ _LEAST_WORTH_NS = 1.5e8
 _PROCESSES_SPARED = 5  # at the least, less the fork server's own import
 _MOST_TRIES = 3
 _PLAIN_PAIRS_TO_GIVE_UP = 3
+_LEAST_GAP = 0.1
 _MOST_RATIO = math.log(2)  # by which a busy spell moves one side's time
 
 
@@ -38,8 +39,8 @@ class LearnedImports:
         unfit |= {
             each.module for each in asked for other in asked if each.module == other.module and each != other
         }
-        fit = (takewhile(lambda each: each.module not in unfit, ready.libraries) for ready in plain)
-        libraries = tuple(dict.fromkeys(chain(*fit)))
+        base, head = ([*takewhile(lambda each: each.module not in unfit, ready.libraries)] for ready in plain)
+        libraries = tuple(library for library in head if library in base)  # one side's own may patch another
         names = {library.module for library in libraries}
         saved_ns = fmean(sum(each.ns for each in ready.imports if each.module in names) for ready in plain)
         if saved_ns > max(_LEAST_WORTH_NS, server_start_s * 1e9 / _PROCESSES_SPARED):
@@ -71,16 +72,16 @@ class LearnedImports:
             side.drop_learned()
 
     def _differ(self, taken: Sequence[Samples]) -> bool:
-        def gap(logs: Sequence[float]) -> float:
+        def medians(logs: Sequence[float]) -> tuple[float, float]:
             tagged = list(zip(logs, taken[0].are_learned, strict=True))
-            plain, learned = (median(log for log, tag in tagged if tag == kind) for kind in (False, True))
-            return abs(plain - learned)
+            return median(log for log, tag in tagged if not tag), median(log for log, tag in tagged if tag)
 
-        ratios = PairedDesign(taken[0].samples, taken[1].samples).log_ratios(TOTAL_TIME)
-        levels = ([math.log(max(s.median(TOTAL_TIME), 1)) for s in side.samples] for side in taken)
+        plain, learned = medians(PairedDesign(taken[0].samples, taken[1].samples).log_ratios(TOTAL_TIME))
+        levels = (medians([math.log(max(s.median(TOTAL_TIME), 1)) for s in side.samples]) for side in taken)
+        threshold = math.log1p(self._sides[1].workload.threshold)
         return (
-            gap(ratios)
-            > max(math.log1p(max(2 * self._sides[1].workload.threshold, 0.1)), abs(median(ratios)) / 4)
-            or any(gap(level) > _MOST_RATIO for level in levels)
+            abs(plain - learned) > max(2 * threshold, _LEAST_GAP, abs(plain) / 4)
+            or plain > threshold > learned + threshold / 2
+            or any(abs(first - second) > _MOST_RATIO for first, second in levels)
             or any(side.learned_differ() for side in taken)
         )

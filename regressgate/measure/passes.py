@@ -31,6 +31,7 @@ _SHORTEST_LUMP_NS = 2e4  # a turn of another process is longer, and ordinary jit
 _LONG_NS = 1e6  # a call this long may be preempted in every round
 _MOST_GROWTH_BYTES = 1280 << 20  # a cache of 1,024 results of a megabyte still fills
 _LEAST_GROWTH_BYTES = 128 << 10
+_MOST_COUNTED_CALLS = 6
 
 
 class IncompleteCaptureError(WorkloadError):
@@ -49,6 +50,7 @@ class Pace:
     long_run_s: float = math.inf
     growth_s: float | None = None  # for which memory that grows is followed; None leaves growth out
     is_cold: bool = True  # no compile cache holds anything
+    counts_numpy: bool = False
     is_plain: bool = True  # it imported its libraries itself
     total_rounds: int = 0  # in place of `rounds`, where the total is no longer in doubt
     takes_turns: bool = False  # with the other side, which must then get as many rounds
@@ -89,7 +91,6 @@ class WarmUp(Pass):
         found: dict[Metric, float | None] = {PEAK_MEMORY: ready.peak_bytes if self.pace.is_plain else None}
         if self.pace.is_cold and self.pace.is_plain:
             found |= ready.start_ns if ready.keeps_state else {FIRST_CALL: ready.start_ns[FIRST_CALL]}
-        found[NUMPY_BYTES] = self.session.numpy_bytes
         return {(metric, None): (value,) for metric, value in found.items() if value is not None}
 
 
@@ -177,6 +178,20 @@ class MemoryGrowth(Pass):
         return grown_bytes > max(GROWTH.smallest * steps * self.pace.loops, _LEAST_GROWTH_BYTES)
 
 
+class NumpyBytes(Pass):
+    """It comes last, when caches have filled. Counting slows a call, so none of these is timed."""
+
+    @property
+    def rounds(self) -> int:
+        return int(self.pace.counts_numpy and self.session.workload.is_on(NUMPY_BYTES))
+
+    def take_round(self) -> None:
+        calls = min(max(len(self.session.calls_ns) // 16, 1), _MOST_COUNTED_CALLS)
+        size = self.session.worker.ask(Request(Server.numpy_bytes, calls), allowance=calls)
+        if size is not None:
+            self.values[NUMPY_BYTES, None].append(size)
+
+
 def _room_bytes() -> int:
     """What one worker may grow by."""
     return min(psutil.virtual_memory().available // 3, _MOST_GROWTH_BYTES)
@@ -227,7 +242,7 @@ class MachineSpeed(Pass):
             self.values[PROBE, None].append(self.session.ask_profiler(Request(Server.probe)))
 
 
-PASSES: tuple[type[Pass], ...] = (WarmUp, SteadyTime, ProfiledOps, MemoryGrowth)
+PASSES: tuple[type[Pass], ...] = (WarmUp, SteadyTime, ProfiledOps, MemoryGrowth, NumpyBytes)
 """What a sample is made of, in order. A profiler may slow its process for good, so the total comes first."""
 
 

@@ -36,12 +36,12 @@ _ROUNDS_OF_A_SETTLED_TOTAL = 3
 _LONG_ITERATION_NS = 1e8  # above this, new processes are a better use of time than more rounds
 
 
-class SharedCoresError(WorkloadError):
-    """A workload that starts threads or processes of its own was given only some of the cores."""
+class NeighboursError(WorkloadError):
+    """A workload beside others starts threads or processes of its own, or writes files that they may use."""
 
 
 class _CrowdedError(WorkloadError):
-    """Memory ran short while both sides were starting."""
+    """Memory ran short while both sides were starting, or they may have written the same file."""
 
 
 class Sampler:
@@ -105,7 +105,7 @@ class Sampler:
 
     def _do_without_something(self, error: WorkloadError) -> None:
         """Give up a way of measuring that may have caused the error, or else raise it."""
-        if isinstance(error, SharedCoresError):
+        if isinstance(error, NeighboursError):
             raise error
         if not self._is_plain:
             self.learned.give_up(self.taken)
@@ -194,6 +194,13 @@ class Sampler:
         while waiting and not (live and self._must_take_turns(live)):
             index = waiting.pop()
             live[index] = self._warm_up(index, start(index), examine)
+        if not self.count and any(
+            side.origins.writes_inside or side.origins.writes_outside for side in self.taken
+        ):
+            if self._workers.cores:
+                raise NeighboursError
+            if self._started_together and any(side.origins.writes_outside for side in self.taken):
+                raise _CrowdedError
         self._start_together &= not any(session.ready.parallel for session in live.values())
         return live
 
@@ -254,7 +261,7 @@ class Sampler:
         threads = max(side.workload.threads for side in self.sides)
         has_own = threads == 1 and any(session.ready.parallel for session in live.values())
         if has_own and self._workers.cores:
-            raise SharedCoresError
+            raise NeighboursError
         return self._workers.cores or choose_cores(None if has_own else threads)
 
     def _measure(self, live: dict[int, Session], cores: list[int], pace: Pace) -> dict[int, list[Pass]]:
@@ -292,6 +299,7 @@ class Sampler:
         return replace(
             self.long_runs.paced(self.pace, self.wanted),
             is_plain=self._is_plain,
+            counts_numpy=not self.count or "long run" in self.wanted,
             total_rounds=0 if self.needs_total else min(self.pace.rounds, _ROUNDS_OF_A_SETTLED_TOTAL),
             takes_turns=len(sessions) < len(self.sides),
         )

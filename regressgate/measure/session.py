@@ -8,7 +8,7 @@ from regressgate.measure.machine import Pause
 from regressgate.measure.processes import Worker
 from regressgate.model.errors import DeviceAbsentError, RegressgateError, WorkloadError
 from regressgate.model.located import Located
-from regressgate.model.metric import NUMPY_BYTES, Metric
+from regressgate.model.metric import Metric
 from regressgate.model.profile import Profile
 from regressgate.model.subject import Detail
 from regressgate.model.workload import Workload
@@ -44,10 +44,7 @@ class Session:
         first, self.output = worker.ask(Request(Server.first_iteration, with_output))
         self.calls = 1  # without the profiler
         self.calls_ns: list[float] = []  # of each step, for a call
-        self.numpy_bytes: int | None = None
-        warm = [first, *(self.step(1)[0] for _ in range(workload.warmup - 2))]
-        if workload.warmup > 1:
-            warm.append(self._count_numpy_bytes() if workload.is_on(NUMPY_BYTES) else self.step(1)[0])
+        warm = [first, *(self.step(1)[0] for _ in range(workload.warmup - 1))]
         self.iteration_ns = min(lap.own_ns for lap in warm)
         self.ready = self.ask_profiler(Request(Server.get_ready))
         self.pause = Pause(self.ready.pid)
@@ -61,11 +58,6 @@ class Session:
         self.calls += loops
         self.calls_ns.append(lap.own_ns / loops)
         return lap, metrics
-
-    def _count_numpy_bytes(self) -> Lap:
-        lap, self.numpy_bytes = self.worker.ask(Request(Server.count_numpy_bytes))
-        self.calls += 1
-        return lap
 
     def origins(self) -> Origins:
         return self.ask_profiler(Request(Server.origins))

@@ -60,7 +60,9 @@ SET_UP = replace(IMPORT, name="set-up")
 FIRST_CALL = replace(IMPORT, name="first call", smallest=10e6)
 MEAN = DefaultMetric("mean", "ns", category="time", needs="long run")
 GROWTH = DefaultMetric("memory growth", "bytes", category="memory", smallest=1 << 10, needs="growth run")
-NUMPY_BYTES = DefaultMetric("numpy bytes allocated", "bytes", category="memory", smallest=1 << 20)
+NUMPY_BYTES = DefaultMetric(
+    "numpy bytes allocated", "bytes", category="memory", smallest=1 << 20, needs="long run"
+)
 
 START = (IMPORT, SET_UP, FIRST_CALL)  # in the order in which they happen
 DEFAULT_METRICS = {metric.name: metric for metric in (*START, MEAN, GROWTH, NUMPY_BYTES)}

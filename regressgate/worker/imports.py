@@ -1,5 +1,6 @@
 """A worker's imports: kept to its own side whatever is installed, and traced to their origins."""
 
+import contextlib
 import filecmp
 import hashlib
 import importlib
@@ -83,6 +84,7 @@ class OwnLoader(SourceFileLoader):
     """Keeps bytecode by the source's content. `__pycache__` litters the tree, and can miss a quick edit."""
 
     folder: Path | None = None
+    kept_bytes = 0
     compiling_ns = 0  # which an installed module would not spend
 
     def get_code(self, fullname: str) -> Any:
@@ -91,12 +93,15 @@ class OwnLoader(SourceFileLoader):
             os.fsencode(f"{sys.version} {sys.flags.optimize} {self.path} ") + source
         ).hexdigest()
         kept = self.folder and self.folder / key
-        if kept and kept.exists():
-            return marshal.loads(self.get_data(str(kept)))
+        with contextlib.suppress(OSError, EOFError):  # not there yet, or cut short by a full disk
+            if kept:
+                return marshal.loads(self.get_data(str(kept)))
         start = wall_clock_ns()
         code = self.source_to_code(source, self.path)
         if kept:
-            self.set_data(str(kept), marshal.dumps(code))
+            data = marshal.dumps(code)
+            self.set_data(str(kept), data)
+            OwnLoader.kept_bytes += len(data)
         OwnLoader.compiling_ns += wall_clock_ns() - start
         return code
 

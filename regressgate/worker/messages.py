@@ -99,6 +99,9 @@ class Origins:
 
     libraries: Mapping[str, str]  # versions
     files: tuple[str, ...]  # of the checkout, relative to its top
+    folders: tuple[str, ...] = ()  # that it listed, likewise
+    writes_inside: bool = False  # a file of its checkout, which another workload may use
+    writes_outside: bool = False  # or one that the other side may use too
     has_children: bool = False  # what other processes use is not known
 
 

@@ -14,8 +14,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 from regressgate.model.errors import SettingError, WorkloadError
 from regressgate.model.located import Frame, Located, PythonGap
@@ -28,6 +28,7 @@ from regressgate.profilers.lines import LineTracer
 from regressgate.worker import heap, memory_lines, numpy_bytes, system
 from regressgate.worker.clock import Lap, Probes, lap
 from regressgate.worker.digest import digest
+from regressgate.worker.file_watch import FileWatch
 from regressgate.worker.import_times import ImportWatch
 from regressgate.worker.imports import (
     OwnLoader,
@@ -59,7 +60,7 @@ class Server:
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
-        self._opened: set[str] = set()
+        self._files: FileWatch | None = None
         self._probes: Probes | None = None
         self._first_peak: int | None = None
         self._start_ns: dict[Metric, float] = {}
@@ -82,15 +83,9 @@ class Server:
         self._imports = ImportWatch()
 
     def watch_files(self) -> None:
-        """Note each file that is read from now on. The hook slows the process for good."""
-
-        def note(event: str, arguments: tuple[Any, ...]) -> None:
-            is_read = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND)
-            if is_read and isinstance(arguments[0], str | os.PathLike):
-                self._opened.add(os.fspath(arguments[0]))
-                self._imports.note_read(os.fsdecode(arguments[0]))
-
-        sys.addaudithook(note)
+        job = self._job
+        own = [job.site.scratch, *filter(None, [job.compile_cache, job.bytecode])]
+        self._files = FileWatch(self._imports.note_read, own)
 
     def find_function(self, key: str, name: str) -> None:
         try:
@@ -137,20 +132,6 @@ class Server:
             self._start_meters()
         return taken, output
 
-    def count_numpy_bytes(self) -> tuple[Lap, int | None]:
-        """One iteration of the warm-up. Counting slows it."""
-        if self._subject.external or not numpy_bytes.can_count():
-            return self.step(1)[0], None
-        sizes: list[int] = []
-
-        def counted() -> None:
-            with numpy_bytes.counting(sizes.append):
-                self._subject.call()
-
-        taken = self._iterate(counted, 1)
-        self._subject.read_metrics(taken.own_ns)  # or a figure that it adds up would hold two steps
-        return taken, sum(sizes)
-
     def get_ready(self) -> Ready:
         subject, workload = self._subject, self._job.site.workload
         own_peak = self._peak.read_bytes() if self._first_peak is None else self._first_peak
@@ -170,7 +151,7 @@ class Server:
             accelerator=subject.accelerator,
             notes=notes,
             imports=imports,
-            libraries=self._imports.libraries(self._job.checkout) if self._opened else (),
+            libraries=self._imports.libraries(self._job.checkout) if self._files else (),
             start_ns=self._start_ns,
             keeps_state=bool(subject.accelerator) or not subject.external,
         )
@@ -180,11 +161,26 @@ class Server:
         return self._recorder.work()
 
     def origins(self) -> Origins:
-        opened = frozenset(self._opened)  # before the checks open any
-        verify_side(self._job, self._inherited)
-        verify_files(self._job, opened)
-        has_children = system.has_live_children() or system.ended_children() != self._ended_children
-        return replace(find_origins(self._job, opened), has_children=has_children)
+        job, watch = self._job, self._files
+        opened = frozenset(watch.read if watch else ())  # before the checks open any
+        listed = [Path(folder).resolve() for folder in (watch.listed if watch else ())]
+        has_compiled = bool(job.compile_cache and job.compile_cache.exists())
+        inside, outside = (False, False)
+        if watch:
+            inside, outside = watch.writes(
+                job.checkout, known_bytes=OwnLoader.kept_bytes, has_compiled=has_compiled
+            )
+        verify_side(job, self._inherited)
+        verify_files(job, opened)
+        return replace(
+            find_origins(job, opened),
+            folders=tuple(
+                f.relative_to(job.checkout).as_posix() for f in listed if f.is_relative_to(job.checkout)
+            ),
+            has_children=system.has_live_children() or system.ended_children() != self._ended_children,
+            writes_inside=inside,
+            writes_outside=outside,
+        )
 
     def step(self, loops: int) -> tuple[Lap, dict[Metric, float]]:
         """The time of `loops` iterations without the profiler, and the subject's own figures for them."""
@@ -192,6 +188,19 @@ class Server:
         taken = self._iterate(self._subject.call, loops)
         readings = self._subject.read_metrics(taken.own_ns / loops)
         return taken, {metric: _checked(metric, value) for metric, value in readings.items()}
+
+    def numpy_bytes(self, calls: int) -> float | None:
+        """In the mean of that many calls."""
+        if self._subject.external or not numpy_bytes.can_count():
+            return None
+        sizes: list[int] = []
+
+        def counted() -> None:
+            with numpy_bytes.counting(sizes.append):
+                self._subject.call()
+
+        self._iterate(counted, calls)
+        return sum(sizes) / calls
 
     def held_bytes(self, *, without_garbage: bool = False) -> int | None:
         if without_garbage:

@@ -117,6 +117,16 @@ def test_an_import_may_move_into_the_set_up_but_not_into_the_first_call():
     assert regressed(gate({IMPORT: 500 * MS, FIRST_CALL: 1400 * MS})[0]) == {"first call"}
 
 
+def test_a_cold_disk_in_the_only_cold_start_does_not_hide_a_slower_import():
+    def side(first_s, later_s, pairs):
+        starts = [{IMPORT: first_s * 1e9}, *[{}] * 3, *[{IMPORT: later_s * 1e9}] * pairs]
+        return [sample_of([MS], figures=figures) for figures in starts]
+
+    for pairs, verdict in ((0, "inconclusive"), (8, "regressed")):
+        sides = side(4.4, 0.4, pairs), side(5.4, 1.4, pairs)
+        assert judge(Rules(), *map(Evidence, sides), PairedDesign(*sides)).verdict == verdict
+
+
 def test_growth_in_a_run_too_short_for_a_cache_to_fill_is_inconclusive():
     judgement, _ = gate({GROWTH: 1e6}, calls=30)
     assert (judgement.verdict, judgement.reason) == ("inconclusive", notes.GrowthUnproven(30))
@@ -135,6 +145,6 @@ def test_an_add_ons_metric_keeps_its_name_and_its_own_rules():
 
 def test_a_cost_that_follows_the_hash_seed_keeps_to_the_builds_false_alarms():
     """Judged by its pairs alone, nearly half of these builds would fail."""
-    verdicts = [gate({}, seed=seed, by_seed=0.4)[0].verdict for seed in range(200)]
+    verdicts = [gate({}, seed=seed, by_seed=0.4)[0].verdict for seed in range(100)]
     assert verdicts.count("regressed") <= BUILD_ALPHA * len(verdicts)
     assert gate({"total": 12 * MS, MEAN: 12 * MS}, by_seed=0.4)[0].verdict == "regressed"

@@ -30,6 +30,7 @@ EITHER_SIDE = r"\b(base|head)\b"  # where both fail, the message names whichever
 # default budget, which is spent only while in doubt. Others set 1ms, which always buys the fewest samples.
 # Anything between leaves the number of samples, and so the verdict, to the machine's load.
 DEFAULTS = {"kind": "python", "factory": "bench:make", "profiler": "none", "threshold": "100%"}
+DEFAULTS["metrics"] = {"mean": False, "memory growth": False}  # a long run would double the time of most
 
 
 def plain_project(scratch, **settings):

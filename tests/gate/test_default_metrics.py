@@ -22,7 +22,9 @@ SLOWER = {
 def declare(scratch, bodies, **settings):
     for name, body in bodies.items():
         scratch.write(f"{name}.py", f"{OPENING}def step():\n    {body}\nmake = lambda: step\n")
-    scratch.declare(DEFAULTS | settings, **{name: {"factory": f"{name}:make"} for name in bodies})
+    scratch.declare(
+        DEFAULTS | {"metrics": {}} | settings, **{name: {"factory": f"{name}:make"} for name in bodies}
+    )
     if "leak" in bodies:  # growth that goes on is followed for a third of the budget
         scratch.edit("configs/workloads.yaml", '"leak:make"', '"leak:make", "budget": "12s"')
 
@@ -60,7 +62,7 @@ def test_a_cache_that_fills_garbage_and_input_that_runs_out_pass(scratch):
     scratch.edit("cache.py", "* 1)", "* (100_000 + key % 2))")
     scratch.edit("cycles.py", "+ 1", "+ 100_000")
     scratch.edit("crash.py", "5000", "50")
-    outcome = scratch.gate(against="HEAD")
+    outcome = scratch.gate("--regressgate-all", against="HEAD")
     assert outcome.verdicts == dict.fromkeys(bodies, "pass") | {"crash": "error"}, outcome.text
     assert outcome.workload("cache")["longest_run"] > 300
     assert "run-cut-short" in outcome.workload("finite")["note_types"]

@@ -7,7 +7,7 @@ from scipy import stats
 
 from regressgate.stats.decisions import Criterion, decide, pairs_to_prove, smallest_provable
 from regressgate.stats.estimates import Estimate, between_runs, trimmed_mean, welch
-from regressgate.stats.stopping import PAIRS_TO_REGRESS, alpha_at
+from regressgate.stats.stopping import PAIRS_TO_REGRESS, PairLimits, alpha_at, early_alpha
 
 
 def values(seed, count, mean=0.0):
@@ -57,8 +57,8 @@ def test_intervals_cover_as_often_as_they_claim(count):
 
 
 def test_all_looks_together_spend_no_more_than_alpha():
-    spent = alpha_at(3, 1.0) + sum(alpha_at(pairs, 1.0) for pairs in range(PAIRS_TO_REGRESS, 5000))
-    assert 0.99 < spent <= 1
+    usual = sum(alpha_at(pairs, 1.0) for pairs in range(PAIRS_TO_REGRESS, PairLimits.most + 1))
+    assert alpha_at(3, 1.0) + 4 * early_alpha(1.0) + usual == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

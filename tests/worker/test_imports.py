@@ -28,5 +28,5 @@ def test_a_version_is_the_installers_or_else_holds_a_digest(tmp_path, monkeypatc
     module = ModuleType("shapes")
     module.__file__, module.__version__ = str(tmp_path / "shapes/__init__.py"), "0.3"
     monkeypatch.setitem(sys.modules, "shapes", module)
-    origins = find_origins(SimpleNamespace(checkout=tmp_path / "checkout"), ())
+    origins = find_origins(SimpleNamespace(checkout=tmp_path / "checkout", compile_cache=None), ())
     assert origins.libraries["shapes"] == version
