@@ -26,7 +26,7 @@ DEFAULTS = {
 COMMANDS = {
     "update-baseline": ("regressgate", "update-baseline"),
     "stored": ("pytest", "--regressgate"),
-    "paired": ("pytest", "--regressgate", "--regressgate-against=HEAD"),
+    "paired": ("pytest", "--regressgate", "--regressgate-against=HEAD", "--regressgate-all"),
 }
 
 

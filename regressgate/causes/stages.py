@@ -12,7 +12,7 @@ from regressgate.compare.findings import Finding, Judgement
 from regressgate.measure.processes import Side, Workers
 from regressgate.measure.session import Session
 from regressgate.model.located import Frame, Located
-from regressgate.model.metric import FIRST_CALL, GROWTH, MEAN, NUMPY_BYTES, START, TIME, Metric
+from regressgate.model.metric import FIRST_CALL, MEAN, NUMPY_BYTES, START, TIME, Metric
 from regressgate.model.report import Cause
 from regressgate.worker.messages import Request
 from regressgate.worker.server import Server
@@ -28,7 +28,7 @@ def stage_cause(workers: Workers, sides: Sequence[Side], finding: Finding, longe
     is_hosted, compiles = bool(KINDS.load(workload.kind).host), workload.backend not in (None, "eager")
     if workload.run or (metric in START and (compiles or (is_hosted and metric != FIRST_CALL))):
         return None
-    calls = min(longest_run // 2, _MOST_CALLS) if metric in (MEAN, GROWTH) else 1
+    calls = min(longest_run // 2, _MOST_CALLS) if metric not in START else 1
     if metric.category == "memory":
         texts = [_sources(workers, side) for side in sides]
         sizes = _bytes_by_line(workers, sides[-1], metric, calls, texts[-1][0])

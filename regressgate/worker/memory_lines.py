@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from regressgate.model.located import Frame
 from regressgate.worker import numpy_bytes
 
-_DEPTH = 30
+_DEPTH = 16
 
 
 def kept_bytes(run: Callable[[], object], sources: Mapping[str, str]) -> Counter[Frame]:

@@ -44,6 +44,7 @@ _CACHE_VARIABLES = (
     "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "PYTORCH_KERNEL_CACHE_PATH",
     "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH",
 )  # fmt: skip
+_MOST_TRACED_NS = 5e8  # tracemalloc can slow plain Python a hundredfold
 _CACHE_SWITCHES = ("JAX_COMPILATION_CACHE_DIR",)  # without these there is no cache
 
 
@@ -236,7 +237,15 @@ class Server:
 
     def bytes_by_line(self, sources: dict[str, str], calls: int, *, of_arrays: bool) -> Counter[Frame]:
         count = memory_lines.array_bytes if of_arrays else memory_lines.kept_bytes
-        return count(partial(self._iterate, self._subject.call, calls), sources)
+
+        def run() -> None:
+            deadline = wall_clock_ns() + _MOST_TRACED_NS
+            for _ in range(calls):
+                self._iterate(self._subject.call, 1)
+                if wall_clock_ns() > deadline:
+                    break
+
+        return count(run, sources)
 
     def finish(self) -> list[Profile]:
         return self._recorder.finish()
