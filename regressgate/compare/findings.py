@@ -12,7 +12,7 @@ from regressgate.model.profile import Domain, OpId
 from regressgate.model.report import RowVerdict, Verdict
 from regressgate.model.sample import Quantity
 from regressgate.stats.decisions import Decision
-from regressgate.stats.estimates import Estimate
+from regressgate.stats.estimates import PASS_ALPHA, Estimate
 from regressgate.stats.stopping import Status
 
 FindingKind = Literal["total", "op", "group", "sum", "figure"]
@@ -63,6 +63,11 @@ class Finding:
     def leans(self) -> bool:
         """True if it is worse by more than its threshold, whether or not that is proven."""
         return self.metric.sign * (self.change or 0) > (self.threshold or 0)
+
+    @property
+    def stands_out(self) -> bool:
+        """True if its 95% interval excludes no change."""
+        return bool(self.estimate and self.estimate.excludes_zero(PASS_ALPHA))
 
     @property
     def growth(self) -> float:

@@ -108,7 +108,8 @@ def _with_wanted(judgement: Judgement, design: Design, of_figures: set[Effort]) 
     if status.failed and design.needs_seeds:
         status = replace(status, inconclusive=True, is_settled=False)
         wanted.add("hash seed")
-    if any(finding.test and finding.test.needs_seeds for finding in findings):
+    unsure = [f for f in findings if f.test and f.test.needs_seeds and f.stands_out and not f.is_minor]
+    if any(finding.leans or status.unproven_gain for finding in unsure):
         wanted.add("hash seed")
     return replace(judgement, status=status, wanted=frozenset(wanted))
 
@@ -244,7 +245,7 @@ def _status(judgement: Judgement, *, may_be_offset: bool, is_offset: bool) -> St
     tested = [finding for finding in judgement.leading if finding.test and not finding.is_minor]
     doubts = [finding for finding in tested if finding.verdict == "inconclusive"]
     gains = [f for f in tested if f.metric.sign * (f.change or 0) < -(f.threshold or 0)]
-    gains = [f for f in gains if not isinstance(f.metric, DefaultMetric)]
+    gains = [f for f in gains if not isinstance(f.metric, DefaultMetric) and (f.stands_out or f.ops is None)]
     failed = [finding for finding in judgement.leading if finding.verdict == "regressed"]
     is_faster = judgement.total is not None and judgement.total.growth < 0
     awaits_offset = may_be_offset and not is_offset and is_faster and judgement.verdict == "regressed"

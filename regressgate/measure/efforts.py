@@ -17,7 +17,9 @@ from regressgate.stats.stopping import SEEDS_FOR_A_CHANGE
 _LONG_RUN_STEPS = 100
 # Shares of the budget, for each side.
 _LONG_RUN_SHARE, _GROWTH_SHARE, _DOUBTFUL_GROWTH_SHARE = 1 / 20, 1 / 30, 1 / 3
-_LEAST_OWN_SHIFT = math.log(1.3)  # the machine's speed moves one side's times by less, and their ratio not
+# A shared machine shifts a side's times too. Their ratio to the other side's, where there is one, it leaves.
+_LEAST_OWN_SHIFT = {1: math.log(1.3), 2: math.log(1.9)}
+_NEAR_STEPS, _FEW_STEPS = 10, 32
 _QUICK_START_S = 0.7
 
 
@@ -53,11 +55,15 @@ class LongRuns:
     def learn(self, runs: Sequence[Sequence[float]]) -> None:
         """From each side's times in one long run."""
         logs = [[math.log(max(ns, 1e-3)) for ns in run] for run in runs]
-        found = [steps_to_settle(side, _LEAST_OWN_SHIFT) for side in logs]
+        found = [steps_to_settle(side, _LEAST_OWN_SHIFT[len(runs)]) for side in logs]
         ratios = [head - base for base, head in zip(logs[0], logs[-1], strict=False)]
         self._found.append(max(*found, steps_to_settle(ratios, math.log1p(self._workload.threshold))))
         steps = self.length.long_run if self._is_sized else len(ratios)
-        self.length = RunLength(max(median_low(self._found), self._least_settling), steps)
+        settling = median_low(self._found)
+        alike = sum(abs(other - settling) <= _NEAR_STEPS for other in self._found)
+        if settling > _FEW_STEPS and alike < min(len(self._found), 2):  # two slow spells
+            settling = 0
+        self.length = RunLength(max(settling, self._least_settling), steps)
         self._is_sized = True
 
 

@@ -21,6 +21,7 @@ class FileWatch:
         self._own = [*map(str, own_folders), "/dev", "/proc"]
         self._on_read = on_read
         self._written_bytes = _written_bytes()
+        self.writes_inside = self.writes_outside = False
         sys.addaudithook(self._note)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -39,16 +40,15 @@ class FileWatch:
         elif event == "tempfile.mkdtemp":
             self._own.append(os.fsdecode(arguments[0]))
 
-    def writes(self, checkout: Path, *, known_bytes: int, has_compiled: bool) -> tuple[bool, bool]:
-        """Whether it may have written a file that others use: in its checkout, and outside it."""
+    def note_writes(self, checkout: Path, *, known_bytes: int, has_compiled: bool) -> None:
+        """Whether it may so far have written a file that others use: in its checkout, and outside it."""
         files = [Path(os.path.realpath(file)) for file in self._written if not file.endswith(".lock")]
         shared = [file for file in files if not any(map(file.is_relative_to, self._own))]
         # Native code, such as `torch.save`, raises no event. Bytecode and compilers explain any amount.
         is_explained = any("__pycache__" in each for each in self._own) or has_compiled
-        if not is_explained and _written_bytes() - self._written_bytes - known_bytes > _UNSEEN_BYTES:
-            return True, True
+        is_unseen = not is_explained and _written_bytes() - self._written_bytes - known_bytes > _UNSEEN_BYTES
         inside = [file.is_relative_to(checkout) for file in shared]
-        return any(inside), not all(inside)
+        self.writes_inside, self.writes_outside = is_unseen or any(inside), is_unseen or not all(inside)
 
 
 def _written_bytes() -> int:

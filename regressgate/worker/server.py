@@ -143,6 +143,7 @@ class Server:
         self._alone = not (parallel or subject.external or subject.accelerator)
         self._tops_up_heap = workload.tune_heap and not subject.external  # not before: the peak would grow
         notes, imports = subject.notes(), self._imports.stop(self._job.checkout, self._job.site.root)
+        self._note_writes()  # before the profiler makes any
         self._recorder = self._profiler.open(subject, self._job.site)
         return Ready(
             pid=os.getpid(),
@@ -165,12 +166,6 @@ class Server:
         job, watch = self._job, self._files
         opened = frozenset(watch.read if watch else ())  # before the checks open any
         listed = [Path(folder).resolve() for folder in (watch.listed if watch else ())]
-        has_compiled = bool(job.compile_cache and job.compile_cache.exists())
-        inside, outside = (False, False)
-        if watch:
-            inside, outside = watch.writes(
-                job.checkout, known_bytes=OwnLoader.kept_bytes, has_compiled=has_compiled
-            )
         verify_side(job, self._inherited)
         verify_files(job, opened)
         return replace(
@@ -179,8 +174,8 @@ class Server:
                 f.relative_to(job.checkout).as_posix() for f in listed if f.is_relative_to(job.checkout)
             ),
             has_children=system.has_live_children() or system.ended_children() != self._ended_children,
-            writes_inside=inside,
-            writes_outside=outside,
+            writes_inside=bool(watch and watch.writes_inside),
+            writes_outside=bool(watch and watch.writes_outside),
         )
 
     def step(self, loops: int) -> tuple[Lap, dict[Metric, float]]:
@@ -264,6 +259,15 @@ class Server:
 
         self._kind.host(self._job.site, measure)
         return late
+
+    def _note_writes(self) -> None:
+        job = self._job
+        if self._files:
+            own_bytes = (
+                sum(file.lstat().st_size for file in job.site.scratch.rglob("*")) + OwnLoader.kept_bytes
+            )
+            has_compiled = bool(job.compile_cache and job.compile_cache.exists())
+            self._files.note_writes(job.checkout, known_bytes=own_bytes, has_compiled=has_compiled)
 
     def _note_start(self, stage: Metric, elapsed_ns: float) -> None:
         """Less the compiling of the project's modules, which only a run's first process does."""

@@ -39,4 +39,5 @@ def paces(*runs):
 def test_a_late_settling_holds_only_once_a_second_long_run_shows_it():
     assert paces(STEADY) == [(100, 0), (0, 0)]
     assert paces(LATE, LATE) == [(100, 0), (100, 64), (0, 64)]
+    assert paces(LATE, [8e6] * 80 + [2e6] * 20)[-1] == (0, 0)
     assert paces(LATE, STEADY) == [(100, 0), (100, 64), (0, 0)]
