@@ -14,7 +14,7 @@ from regressgate.report.units import quantity
 EXAMPLE = Path(__file__).parents[1] / "examples" / "sql-addon"
 SETUP = """
 CREATE TABLE orders (id INTEGER, price INTEGER);
-WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 8000)
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 3000)
 INSERT INTO orders SELECT i, i % 97 FROM n;
 CREATE INDEX by_id ON orders (id);
 """

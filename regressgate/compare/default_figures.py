@@ -11,7 +11,16 @@ from statistics import median
 from regressgate.compare.designs import Design, PairedDesign
 from regressgate.compare.findings import Finding
 from regressgate.model import notes
-from regressgate.model.metric import FIRST_CALL, GROWTH, MEAN, NUMPY_BYTES, START, DefaultMetric, Effort
+from regressgate.model.metric import (
+    FIRST_CALL,
+    GROWTH,
+    MEAN,
+    NUMPY_BYTES,
+    PEAK_MEMORY,
+    START,
+    DefaultMetric,
+    Effort,
+)
 from regressgate.model.sample import TOTAL_TIME, medians
 from regressgate.stats.decisions import Criterion
 
@@ -43,6 +52,10 @@ class DefaultFigures:
             if each.verdict == "inconclusive" and can_settle and isinstance(each.metric, DefaultMetric):
                 self.wanted |= {*filter(None, [each.metric.needs])}
         return found
+
+    def want_plain_pairs(self, others: Sequence[Finding]) -> None:
+        if any(each.metric == PEAK_MEMORY and each.verdict == "inconclusive" for each in others):
+            self.wanted.add("cold start")
 
     def _judged(self, finding: Finding) -> Finding:
         design = self.design.having(finding.metric)

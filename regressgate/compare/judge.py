@@ -50,8 +50,12 @@ def judge(
     *,
     declared: int = 1,
     output_may_differ: bool = False,
+    may_be_accepted: bool = False,
 ) -> Judgement:
-    """Two sides on the same hardware. The build has `declared` workloads, which share its false alarms."""
+    """Two sides on the same hardware. The build has `declared` workloads, which share its false alarms.
+
+    A regression that `may_be_accepted` does not settle the verdict, so every other row still counts.
+    """
     if base.op_time != head.op_time:
         reason = notes.UnitsDiffer(base.op_time.unit, head.op_time.unit)
         return Judgement(verdict="error", reason=reason, status=Status(failed=True))
@@ -68,9 +72,10 @@ def judge(
     slower = _regressed_ops(findings)
     if head.ops_are_functions:
         findings = as_functions(findings, rules)
-    findings = with_minor_doubts(table, findings, design.pairs)
+    findings = with_minor_doubts(table, findings, 0 if may_be_accepted else design.pairs)
     added = [judged_figure(f, design, each_alpha) for f in figures if not isinstance(f.metric, DefaultMetric)]
     figures = [*added, *defaults.judged(figures)]
+    defaults.want_plain_pairs(added)
     if rules.memory_threshold is not False and rules.is_on(ALLOCATED):
         figures += allocation_findings(table, rules.memory_threshold, is_offset=is_offset)
     findings += sorted(figures, key=lambda figure: figure.metric.category != "memory")
@@ -92,17 +97,18 @@ def judge(
         status = _status(judgement, may_be_offset=False, is_offset=is_offset)
         if is_small(base.output or ()) and len(head.samples) < _PROCESSES_FOR_A_SMALL_OUTPUT:
             status = replace(status, inconclusive=True, is_settled=False)
-    return _with_wanted(replace(judgement, status=status), design, defaults.wanted)
+    names_an_op = any(finding.verdict == "regressed" and finding.ops for finding in findings)
+    status = replace(status, is_settled=status.is_settled and not may_be_accepted)
+    return _with_wanted(
+        replace(judgement, status=status),
+        design,
+        set() if names_an_op and not may_be_accepted else defaults.wanted,
+    )
 
 
-def _with_wanted(judgement: Judgement, design: Design, of_figures: set[Effort]) -> Judgement:
+def _with_wanted(judgement: Judgement, design: Design, wanted: set[Effort]) -> Judgement:
     """With what further samples should have, and a status that asks for them."""
     findings, status = judgement.findings, judgement.status
-    wanted = set(of_figures)
-    if any(finding.metric == PEAK_MEMORY and finding.verdict == "inconclusive" for finding in findings):
-        wanted.add("cold start")
-    if any(finding.verdict == "regressed" and finding.ops for finding in findings):
-        wanted.clear()  # the verdict is known, and has an op to name
     if wanted:
         status = replace(status, inconclusive=True)
     if status.failed and design.needs_seeds:

@@ -20,6 +20,7 @@ from regressgate.model.metric import DEFAULT_METRICS, MEAN, START
 from regressgate.model.sample import Evidence, Record, medians
 from regressgate.model.workload import Workload
 from regressgate.stats.stopping import PAIRS_TO_PASS, PAIRS_TO_REGRESS, PairLimits, sample_pairs, sample_runs
+from regressgate.store.baselines import acceptance_path
 from regressgate.worker.messages import Request
 from regressgate.worker.server import Server
 
@@ -136,7 +137,13 @@ def judge_pairs(
         base, head = sampler.evidence()
         design = PairedDesign(base.samples, head.samples, last_look=is_last)
         judgement = judge(
-            workload, base, head, design, declared=context.declared, output_may_differ=output_may_differ
+            workload,
+            base,
+            head,
+            design,
+            declared=context.declared,
+            output_may_differ=output_may_differ,
+            may_be_accepted=acceptance_path(context.project.baselines, workload.id).exists(),
         )
         sampler.wanted, sampler.needs_total = judgement.wanted, judgement.status.needs_total
         if not is_in_doubt:

@@ -95,6 +95,10 @@ class HashSeeds:
     def label(self) -> int | None:
         return None if self._is_fixed else self.number
 
+    def is_slow(self, start_s: float) -> bool:
+        """True of a shared fork server that only a doubt would have had started again."""
+        return start_s >= _QUICK_START_S and self._workers.share_a_fork_server(self._sides)
+
     def is_due(self, wanted: Collection[Effort], pair_s: float) -> bool:
         """True if the next pair is to have a new seed."""
         if not self._workers.share_a_fork_server(self._sides):  # or each one's bias would be in every pair

@@ -17,7 +17,7 @@ from regressgate.measure.machine import choose_cores, pin, usable_cores
 from regressgate.measure.passes import PASSES, IncompleteCaptureError, MachineSpeed, Pace, Pass, SteadyTime
 from regressgate.measure.processes import DiedError, Side, TimedOutError, Worker, Workers
 from regressgate.measure.samples import Samples
-from regressgate.measure.session import Session, blaming
+from regressgate.measure.session import Session, blaming, charge_preloaded
 from regressgate.model import notes
 from regressgate.model.errors import WorkloadError
 from regressgate.model.metric import Effort
@@ -63,7 +63,7 @@ class Sampler:
         self._workers = workers
         self._loops = stored.loops if stored else None
         self._caches = CompileCaches(workers, self.sides)
-        self._compiling_s = self._pair_s = 0.0
+        self._unbudgeted_s = self._pair_s = 0.0
         self._start_together = not any(side.workload.run or side.workload.device != "cpu" for side in sides)
         # Of the sample under way.
         self._sessions: dict[int, Session] = {}
@@ -75,8 +75,8 @@ class Sampler:
 
     @property
     def spent_s(self) -> float:
-        """What counts against the budget. Compiling once does not, or it would leave no time for samples."""
-        return self.seconds - self._compiling_s
+        """Less the first compiling and the wait for hash seeds in doubt, which would leave few samples."""
+        return self.seconds - self._unbudgeted_s
 
     def evidence(self) -> list[Evidence]:
         return [side.evidence() for side in self.taken]
@@ -98,7 +98,7 @@ class Sampler:
                 self._do_without_something(error)
         if self.count == 1 and not self._caches.are_empty:
             compiling_ns = [sum(session.ready.start_ns.values()) for session in self._sessions.values()]
-            self._compiling_s = (max if self._started_together else sum)(compiling_ns) / 1e9
+            self._unbudgeted_s += (max if self._started_together else sum)(compiling_ns) / 1e9
         self._pair_s = time.monotonic() - started if self.count > 1 else 0  # the first does much more
         self.seconds += time.monotonic() - started
         return self.spent_s
@@ -157,6 +157,8 @@ class Sampler:
             if pace.long_run:  # a side that comes later takes as many steps
                 pace = replace(pace, long_run=len(steady[0].steps_ns), long_run_s=math.inf)
         assert pace
+        if self.sides[0].is_paired:
+            charge_preloaded(list(self._sessions.values()))
         if pace.long_run:
             self.long_runs.learn([each.steps_ns for each in steady])
             for each in steady:
@@ -178,8 +180,11 @@ class Sampler:
         """Warm workers for as many of the `waiting` sides as may be alive at once."""
 
         def start(index: int) -> Worker:
+            asked = time.monotonic()
             with self._blaming(index):
                 worker = stack.enter_context(self._workers.start(sides[index], seed=self.seeds.number))
+            if "hash seed" in self.wanted and self.seeds.is_slow(worker.server_start_s):
+                self._unbudgeted_s += time.monotonic() - asked
             self.seeds.start_s = worker.server_start_s
             return worker
 

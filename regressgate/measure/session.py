@@ -1,15 +1,17 @@
 """One worker's life: its set-up and warm-up, and what can be asked of it then."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from regressgate.measure.machine import Pause
 from regressgate.measure.processes import Worker
 from regressgate.model.errors import DeviceAbsentError, RegressgateError, WorkloadError
 from regressgate.model.located import Located
-from regressgate.model.metric import Metric
+from regressgate.model.metric import IMPORT, Metric
 from regressgate.model.profile import Profile
+from regressgate.model.sample import Imported
 from regressgate.model.subject import Detail
 from regressgate.model.workload import Workload
 from regressgate.worker.clock import Lap
@@ -79,3 +81,13 @@ class Session:
 
     def ask_profiler(self, request: Request[Server, R]) -> R:
         return self.worker.ask(request, doing="being profiled", allowance=_PROFILER_ALLOWANCE)
+
+
+def charge_preloaded(sides: Sequence[Session]) -> None:
+    """A library that came with the fork, and that only one side imports, is a part of that side's import."""
+    asked = [session.ready.preloaded_ns for session in sides]
+    for session, own, other in zip(sides, asked, reversed(asked), strict=True):
+        ready = session.ready
+        if extra := [Imported(name, ns, is_library=True) for name, ns in own.items() if name not in other]:
+            start_ns = {**ready.start_ns, IMPORT: ready.start_ns[IMPORT] + sum(each.ns for each in extra)}
+            session.ready = replace(ready, start_ns=start_ns, imports=(*ready.imports, *extra))

@@ -47,6 +47,8 @@ def verdict_line(report: Report) -> str:
         for verdict in (*FAILURES, "accepted", "improved", "pass")
         if counts[verdict] and (word := names.get(verdict, verdict))
     ]
+    if unchanged := sum(workload.unchanged for workload in report.workloads):
+        parts[-1] += f" ({unchanged:,} unchanged, so not measured)"
     if warnings := sum(counts[verdict] for verdict in WARNINGS):
         kinds = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in WARNINGS if counts[verdict])
         parts.append(f"{units.counted(warnings, 'warning')} ({kinds}){' in strict mode' * report.strict}")

@@ -1,6 +1,8 @@
 """Which files a worker reads, lists and writes, as far as Python's audit events and the kernel tell."""
 
+import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -53,6 +55,7 @@ class FileWatch:
 
 def _written_bytes() -> int:
     """By this process and its finished children, less what it printed. Zero where the kernel does not say."""
-    counts = Path("/proc/self/io")
-    fields = dict(line.split(": ") for line in counts.read_text().splitlines()) if counts.exists() else {}
-    return int(fields["wchar"]) - os.fstat(1).st_size if "wchar" in fields else 0
+    with contextlib.suppress(OSError):
+        if count := re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text()):
+            return int(count[1]) - os.fstat(1).st_size
+    return 0

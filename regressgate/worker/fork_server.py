@@ -14,7 +14,9 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
+from regressgate.profilers.clocks import wall_clock_ns
 from regressgate.worker import server, system
+from regressgate.worker.import_times import PRELOADED_NS
 from regressgate.worker.messages import Conversation, Library
 
 
@@ -26,8 +28,10 @@ class ForkServer:
     def preload(self, modules: Sequence[str], learned: Sequence[Library], empty: Path) -> Library | None:
         """Returns the first learned library that is unfit to be shared. Then no worker may be forked."""
         for name in modules:
+            start = wall_clock_ns()
             with contextlib.suppress(Exception):  # the worker that needs it will say what is wrong
                 importlib.import_module(name)
+            PRELOADED_NS[name.partition(".")[0]] += wall_clock_ns() - start
         if learned:
             os.chdir(empty)  # the current folder is head's
         if unfit := next((library for library in learned if not _loads_quietly(library)), None):

@@ -3,8 +3,9 @@
 import importlib
 import os
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from regressgate.model.sample import Imported
@@ -14,6 +15,9 @@ from regressgate.worker.messages import Library
 
 _MACHINERY: Any = importlib._bootstrap  # no public hook tells when an import ends
 _WORTH_KEEPING_NS = 1e6
+
+PRELOADED_NS: Counter[str] = Counter()
+"""By package. The fork server fills it, and its workers inherit it."""
 
 
 class ImportWatch:
@@ -26,13 +30,13 @@ class ImportWatch:
         self._events: list[tuple[tuple[str, ...], str | dict[str, str | None] | None]] = []
         self._env = _raw_env()
 
-        def timed(name: str, *rest: object) -> object:
+        def timed(name: str, *rest: object, **options: object) -> object:
             self._note_env()
             outer, start = tuple(chain), wall_clock_ns()
             chain.append(name)
             self._events.append(((*outer, name), None))
             try:
-                return load(name, *rest)
+                return load(name, *rest, **options)
             finally:
                 elapsed_ns = wall_clock_ns() - start
                 self._note_env()
@@ -47,6 +51,22 @@ class ImportWatch:
     @property
     def total_ns(self) -> float:
         return -self._self_ns[()]
+
+    def preloaded(self) -> dict[str, int]:
+        """What it would have taken to import the fork server's libraries that the new modules hold."""
+        loaded = {name for chain in self._self_ns for name in chain if not name.startswith("regressgate")}
+        values = [
+            value for name in loaded for value in getattr(sys.modules.get(name), "__dict__", {}).values()
+        ]
+        # By exact type: asking a lazy object would make it load.
+        held = {vars(value).get("__name__") for value in values if type(value) is ModuleType}
+        held |= {
+            getattr(value, "__module__", "")
+            for value in values
+            if type(value) in (type, FunctionType, BuiltinFunctionType)
+        }
+        tops = {str(name).partition(".")[0] for name in held}
+        return {top: ns for top, ns in PRELOADED_NS.items() if top in tops}
 
     def note_read(self, file: str) -> None:
         if self._chain:

@@ -90,6 +90,7 @@ class Ready:
     imports: tuple[Imported, ...]
     libraries: tuple[Library, ...]  # that it asked for, in their order
     start_ns: Mapping[Metric, float]  # of its import, set-up and first call
+    preloaded_ns: Mapping[str, int]  # the fork server's time for each package that its import asked for
     keeps_state: bool  # False for a program, each of whose calls is a new process
 
 

@@ -66,6 +66,7 @@ class Server:
         self._first_peak: int | None = None
         self._start_ns: dict[Metric, float] = {}
         self._ended_children = system.ended_children()
+        self._preloaded_ns: dict[str, int] = {}
         self._tops_up_heap = False
         self._alone = True  # all the work is on this thread, so time lost to other processes is known
 
@@ -106,6 +107,7 @@ class Server:
         if workload.factory:  # first, so that the libraries it brings are seeded too
             _seed(workload.threads)
             self._note_start(IMPORT, lap(partial(resolve_name, workload.factory)).own_ns)
+            self._preloaded_ns = self._imports.preloaded()
         _seed(workload.threads)
         if self._kind.host:
             return self._be_hosted()
@@ -155,6 +157,7 @@ class Server:
             imports=imports,
             libraries=self._imports.libraries(self._job.checkout) if self._files else (),
             start_ns=self._start_ns,
+            preloaded_ns=self._preloaded_ns,
             keeps_state=bool(subject.accelerator) or not subject.external,
         )
 

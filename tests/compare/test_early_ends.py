@@ -16,6 +16,15 @@ def test_work_that_grew_does_not_wait_for_rows_that_are_only_noisy():
     assert sum(each.samples for each in found) < 8 * len(found)
 
 
+def test_but_it_waits_for_them_where_the_slowdown_may_be_accepted():
+    base = Code(noise=0.04)
+    head = base.with_ops(add=Op(1.4, calls=16))
+    pairs = [
+        [paired(base, head, seed=n, may_be_accepted=may).samples for n in range(9)] for may in (False, True)
+    ]
+    assert sum(pairs[0]) < sum(pairs[1])
+
+
 def test_one_trivial_row_is_no_improvement():
     base = Code().with_ops(mul=Op(0.3))
     assert paired(base, base.scaled(0.8, "mul")).verdict == "pass"

@@ -88,6 +88,16 @@ def test_stored_baselines_gate_them_and_one_of_format_1_gates_the_rest(scratch):
     assert (failed_rows(workload), "baseline-lacks" in workload["note_types"]) == ({"Total"}, True)
 
 
+def test_a_new_import_counts_even_if_the_fork_server_has_loaded_it(scratch):
+    scratch.write("../site/heavy.py", "import time\ntime.sleep(0.4)\ndef helper(): pass\n")
+    scratch.add_to_path(scratch.root.parent / "site")
+    declare(scratch, {"w": "time.sleep(0.002)"}, preload=["heavy"], env={"PYTHONHASHSEED": "0"})
+    scratch.commit()
+    scratch.edit("w.py", "import numpy", "from heavy import helper")
+    workload = scratch.gate(against="HEAD").workload("w")
+    assert (failed_rows(workload), "heavy" in workload["causes"][0]["text"]) == ({"import"}, True)
+
+
 def test_each_side_compiles_once_into_its_own_cache_and_a_pair_shares_its_hash_seed(scratch):
     log = scratch.root.parent / "log"
     scratch.env |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch.root.parent), "PYTHONHASHSEED": "7"}

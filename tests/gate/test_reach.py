@@ -103,6 +103,7 @@ def test_a_run_shows_what_a_library_loads_for_it_and_the_flag_measures_all(scrat
     outcome = scratch.gate("--regressgate-strict", "-k", "not uses", against="HEAD")
     found = outcome.workload("w")
     assert (outcome.status, found["verdict"], found["unchanged"], found["samples"]) == (0, "pass", True, 0)
+    assert "1 passed (1 unchanged" in (scratch.root / "regressgate-report/report.md").read_text()
     assert not scratch.gate("-k", "uses", against="HEAD").workload("uses")["unchanged"]
     assert scratch.gate("--regressgate-all", "-k", "not uses", against="HEAD").workload("w")["samples"]
     scratch.commit()
