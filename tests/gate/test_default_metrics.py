@@ -93,7 +93,7 @@ def test_a_new_import_counts_even_if_the_fork_server_has_loaded_it(scratch):
     scratch.add_to_path(scratch.root.parent / "site")
     declare(scratch, {"w": "time.sleep(0.002)"}, preload=["heavy"], env={"PYTHONHASHSEED": "0"})
     scratch.commit()
-    scratch.edit("w.py", "import numpy", "from heavy import helper")
+    scratch.edit("w.py", "import numpy", "import numpy; from heavy import helper")
     workload = scratch.gate(against="HEAD").workload("w")
     assert (failed_rows(workload), "heavy" in workload["causes"][0]["text"]) == ({"import"}, True)
 
