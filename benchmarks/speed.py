@@ -21,6 +21,7 @@ from tests.gate.projects import BENCH
 from tests.scratch import Scratch
 
 RELEASE = "83e6798"
+NO_VERDICT = "no verdict"
 ROOT = Path(__file__).parents[1]
 DISTILBERT = """
     import torch
@@ -97,7 +98,7 @@ def timed(project, package, *flags):
     started = time.monotonic()
     outcome = project.gate(*flags, against="HEAD")
     project.env = usual
-    return time.monotonic() - started, "/".join(sorted(set(outcome.verdicts.values())))
+    return time.monotonic() - started, "/".join(sorted(set(outcome.verdicts.values()))) or NO_VERDICT
 
 
 def main():
@@ -118,7 +119,13 @@ def main():
             runs = [(timed(project, released), timed(project, ROOT, *flags)) for _ in range(args.runs)]
         before, after = (median(seconds for seconds, _ in side) for side in zip(*runs, strict=True))
         each = (", ".join(f"{s:.1f} {verdict}" for s, verdict in side) for side in zip(*runs, strict=True))
-        rows.append([name, *each, f"{before / after:.1f}x"])
+        rows.append(
+            [
+                name,
+                *each,
+                "-" if any(v == NO_VERDICT for run in runs for _, v in run) else f"{before / after:.1f}x",
+            ]
+        )
         print(*rows[-1], file=sys.stderr)
     print(tabulate(rows, ["Build", f"Seconds, {RELEASE}", "Seconds, now", "Medians"], "github"))
 
