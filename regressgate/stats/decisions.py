@@ -24,6 +24,7 @@ _SLACK_TIMES_SHARE = 0.15  # so an op with a tenth of the time has a slack of 1.
 # What scatters a row's runs also lasts for minutes and moves them all, by 0.3 to 0.7 of that scatter.
 _LASTING_SCATTER = 0.5
 _SUGGESTIVE_ALPHA = 0.01
+_OF_A_GAIN = 0.05  # of the alpha; a gain that is missed costs nothing, and the seeds' luck can look like one
 _GROSS = 0.3  # more than a process's layout can add, so a few pairs that agree on it do not do so by luck
 _SEED_ALPHA = 0.1  # of the test that the seed matters; a miss there can be a false alarm
 
@@ -95,6 +96,9 @@ def decide_by_seed(seeds: Sequence[Sequence[float]], criterion: Criterion, *, la
         decision = decide(decision.estimate, criterion, None)
     elif decision.verdict in ("regressed", "improved") and groups_differ(seeds, _SEED_ALPHA):
         decision = decide(trimmed_mean(list(map(fmean, seeds))), criterion, decision.alpha)
+    is_gain = decision.verdict == "improved" and len(values) >= PAIRS_TO_REGRESS
+    if is_gain and decision.estimate and not decision.estimate.excludes_zero(decision.alpha * _OF_A_GAIN):
+        decision = decide(decision.estimate, criterion, None)
     return replace(decision, needs_seeds=decision.verdict in ("pass", "inconclusive"))
 
 
